@@ -1,0 +1,1 @@
+"""Runnable studies. Run one from the checkout with `python -m comparisons.NAME`."""

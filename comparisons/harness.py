@@ -1,0 +1,49 @@
+"""Timing and reporting, shared by the studies."""
+
+import json
+import statistics
+import time
+from pathlib import Path
+
+from tabulate import tabulate
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def race(contenders, rounds=5, seconds=0.02):
+    """The median seconds per call of each contender, timed by turns so that noise falls on all alike.
+
+    A contender may return a dict with the key "seconds", to leave its own set-up out of the time.
+    """
+
+    def timed(call):
+        start = time.perf_counter()
+        result = call()
+        elapsed = time.perf_counter() - start
+        return result["seconds"] if isinstance(result, dict) and "seconds" in result else elapsed
+
+    for call in contenders.values():
+        call()
+    # All make the same number of calls, so optimizers are compared over the same steps.
+    repeats = max(1, int(seconds / max(timed(call) for call in contenders.values())))
+    samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            samples[name].append(sum(timed(call) for _ in range(repeats)) / repeats)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def result_path(name):
+    RESULTS.mkdir(exist_ok=True)
+    return RESULTS / name
+
+
+def publish(name, rows, floatfmt=".3g"):
+    """Print rows as a table, and save them as results/NAME.json."""
+    print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=floatfmt), end="\n\n", flush=True)
+    result_path(f"{name}.json").write_text(json.dumps(rows, indent=1))
+
+
+def summarise(label, ratios):
+    ratios = list(ratios)
+    print(f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}, {len(ratios)} cases", flush=True)

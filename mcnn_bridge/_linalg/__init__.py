@@ -1,0 +1,35 @@
+"""Linear algebra on complex tensors under the real metric Re tr(UᴴV)."""
+
+from .polar import polar_factor
+from .products import add_product, add_times_small, product, small_product
+from .qr import householder_factor, qr_factor
+from .real import (
+    as_real,
+    complex_dtype,
+    constant,
+    is_untracked,
+    real_inner,
+    real_norm,
+    rescaled,
+    squared_modulus,
+    trailing_axes,
+)
+
+__all__ = [
+    "add_product",
+    "add_times_small",
+    "product",
+    "as_real",
+    "complex_dtype",
+    "constant",
+    "householder_factor",
+    "is_untracked",
+    "polar_factor",
+    "qr_factor",
+    "real_inner",
+    "real_norm",
+    "rescaled",
+    "small_product",
+    "squared_modulus",
+    "trailing_axes",
+]

@@ -1,0 +1,114 @@
+"""The polar factor L Rᴴ of Y = L Σ Rᴴ, by the cheapest method that is accurate to rounding."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .products import add_times_small, gram_excess, is_tall, outer_square
+from .real import is_untracked, rescaled
+from .series import polar_by_series
+
+# Working on the Gram matrix multiplies rounding errors by its condition number.
+_MAX_CONDITION = 32
+
+
+def polar_factor(y: Tensor) -> Tensor:
+    """The nearest matrix with orthonormal columns (rows, if wide). A non-finite matrix gives NaN."""
+    return _polar(y) if is_untracked(y) else _Polar.apply(y)
+
+
+def _polar(y: Tensor) -> Tensor:
+    if y.dim() > 3:
+        return _polar(y.flatten(0, -3)).reshape(y.shape)
+    result = polar_by_series(y)
+    return _by_eigenvalues(y) if result is None else result
+
+
+def _by_eigenvalues(y: Tensor) -> Tensor:
+    excess = gram_excess(y)
+    # LAPACK may raise or never return on NaN, so such matrices are kept from it.
+    finite = excess.diagonal(0, -2, -1).real.sum(-1).isfinite()
+    values, vectors = torch.linalg.eigh(excess if finite.all() else torch.where(finite[..., None, None], excess, 0))
+    values += 1
+    unfit = ~finite | (values[..., 0] * _MAX_CONDITION <= values[..., -1].clamp(min=1))
+    if unfit.all():
+        return _by_svd(y)
+    # Expanding about the smallest eigenvalue keeps the eigenvectors' own rounding out of most of the result.
+    roots = values.rsqrt().unsqueeze(-2)
+    correction = outer_square(vectors * (roots - roots[..., :1]), vectors)
+    result = add_times_small(y * roots[..., :1], y, correction)
+    if unfit.any():
+        result[unfit] = _by_svd(y[unfit])
+    return result
+
+
+def _by_svd(y: Tensor) -> Tensor:
+    y, scale = rescaled(y, 2)
+    finite = scale.isfinite()
+    left, _, right = torch.linalg.svd(torch.where(finite, y, 0), full_matrices=False)
+    return torch.where(finite, left @ right, math.nan)
+
+
+def _differential(y: Tensor, q: Tensor, change: Tensor) -> Tensor:
+    """The derivative of the polar factor Q of Y along `change`. The map is its own adjoint."""
+    if y.shape[-2] < y.shape[-1]:
+        return _differential(y.mT, q.mT, change.mT).mT
+    stretch, along = q.mH @ y, q.mH @ change
+    result = q @ _Lyapunov.apply(stretch, along - along.mH)
+    if is_tall(y):
+        result = result + (change - q @ along) @ torch.linalg.inv_ex(stretch).inverse
+    return result
+
+
+class _Polar(torch.autograd.Function):
+    """Autograd through an SVD divides by differences of singular values, which are all 0 on the manifold."""
+
+    @staticmethod
+    def forward(y: Tensor) -> Tensor:
+        return torch.empty_like(y) if y.is_meta or y.numel() == 0 else _polar(y).clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs, output)
+        ctx.save_for_forward(*inputs, output)
+
+    @staticmethod
+    def backward(ctx: Any, *change: Tensor) -> Tensor:
+        y, q = ctx.saved_tensors
+        return _differential(y, q, change[0])
+
+    jvp = backward
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int], *args: Tensor) -> tuple[Tensor, int]:
+        return _Polar.apply(args[0].movedim(in_dims[0], 0)), 0
+
+
+class _Lyapunov(torch.autograd.Function):
+    """The Ω with HΩ + ΩH = C, for a positive definite H."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(h: Tensor, c: Tensor) -> Tensor:
+        values, vectors = torch.linalg.eigh(torch.where(h.isfinite(), h, 0))
+        sums = values.unsqueeze(-1) + values.unsqueeze(-2)
+        return vectors @ (vectors.mH @ c @ vectors / sums) @ vectors.mH
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[0], output)
+        ctx.save_for_forward(inputs[0], output)
+
+    @staticmethod
+    def backward(ctx: Any, *grad: Tensor) -> tuple[Tensor, Tensor]:
+        h, omega = ctx.saved_tensors
+        solved = _Lyapunov.apply(h, grad[0])
+        return -(solved @ omega.mH + omega.mH @ solved), solved
+
+    @staticmethod
+    def jvp(ctx: Any, *changes: Tensor) -> Tensor:
+        (h, omega), (h_change, c_change) = ctx.saved_tensors, changes
+        return _Lyapunov.apply(h, c_change - h_change @ omega - omega @ h_change)

@@ -1,0 +1,83 @@
+"""Complex tensors seen as real vectors. torch's real kernels are several times faster than its complex ones."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+# From this many entries on, working on the parts saves more in memory traffic than it costs in calls.
+_PARTS_ENTRIES = 1 << 13
+
+
+def complex_dtype(dtype: torch.dtype | None) -> torch.dtype:
+    """The complex dtype with the precision of `dtype`, or of torch's default."""
+    dtype = dtype or torch.get_default_dtype()
+    if dtype not in (torch.float32, torch.float64, torch.complex64, torch.complex128):
+        raise TypeError(f"{dtype} has no supported complex form; use torch.complex64 or torch.complex128")
+    return dtype.to_complex()
+
+
+def is_untracked(x: Tensor, u: Tensor | None = None) -> bool:
+    """Whether `x` and `u` are plain data, so that code may branch on their values and work in place."""
+    return not (
+        (torch.is_grad_enabled() and (x.requires_grad or (u is not None and u.requires_grad)))
+        or torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or x.is_meta
+        or x.numel() == 0
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def constant(value: float, dtype: torch.dtype) -> Tensor:
+    """`value` as a tensor for use outside autograd. Wrapping a Python number costs as much as a small kernel."""
+    return torch.tensor(value, dtype=dtype, device="cpu")
+
+
+def as_real(z: Tensor) -> Tensor:
+    """`z` with a last axis (Re, Im); a real tensor gets a last axis of one."""
+    return torch.view_as_real(z.resolve_conj()) if z.is_complex() else z.unsqueeze(-1)
+
+
+def trailing_axes(count: int) -> tuple[int, ...]:
+    """The last `count` axes. Beware that torch's reductions read () as every axis."""
+    return tuple(range(-count, 0))
+
+
+def squared_modulus(z: Tensor) -> Tensor:
+    """abs(z)², without the square root."""
+    return real_inner(z, z, 0)
+
+
+def real_inner(u: Tensor, v: Tensor, ndim: int, keepdim: bool = False) -> Tensor:
+    """Re Σ conj(u) v over the last `ndim` axes."""
+    if ndim:
+        total = (as_real(u) * as_real(v)).sum(trailing_axes(ndim + 1), keepdim)
+        return total.squeeze(-1) if keepdim else total
+    if u.numel() < _PARTS_ENTRIES or not u.is_complex():
+        return (u.conj() * v).real
+    (u_re, u_im), (v_re, v_im) = as_real(u).unbind(-1), as_real(v).unbind(-1)
+    return torch.addcmul(u_re * v_re, u_im, v_im)
+
+
+def rescaled(u: Tensor, ndim: int) -> tuple[Tensor, Tensor]:
+    """`u` divided by its largest part over the last `ndim` axes, and that divisor, a constant to autograd.
+
+    The squares of the result neither overflow nor vanish.
+    """
+    parts = as_real(u)
+    scale = parts.detach().abs().amax(trailing_axes(ndim + 1), keepdim=True)
+    scale = torch.where(scale == 0, 1, scale)
+    # Complex division would square the divisor.
+    parts = parts / scale
+    return (torch.complex(*parts.unbind(-1)) if u.is_complex() else parts.squeeze(-1)), scale.squeeze(-1)
+
+
+def real_norm(u: Tensor, ndim: int, keepdim: bool = False) -> Tensor:
+    """The Frobenius norm over the last `ndim` axes, at any scale, with gradient 0 at 0."""
+    unit, scale = rescaled(u, ndim)
+    square = real_inner(unit, unit, ndim, keepdim=True)
+    zero = square == 0
+    norm = torch.where(zero, 0, torch.where(zero, 1, square).sqrt() * scale)
+    return norm if keepdim else norm.squeeze(trailing_axes(ndim))

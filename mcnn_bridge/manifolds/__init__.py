@@ -1,0 +1,22 @@
+"""The geometry: complex manifolds with geoopt's interface."""
+
+from .base import EmbeddedManifold
+from .circle import ComplexCircle
+from .euclid import ComplexEuclid
+from .lookup import as_manifold, manifold_of, require_suited
+from .sphere import ComplexSphere
+from .stiefel import ComplexStiefel
+from .views import KernelView, RealView
+
+__all__ = [
+    "ComplexCircle",
+    "ComplexEuclid",
+    "ComplexSphere",
+    "ComplexStiefel",
+    "EmbeddedManifold",
+    "KernelView",
+    "RealView",
+    "as_manifold",
+    "manifold_of",
+    "require_suited",
+]

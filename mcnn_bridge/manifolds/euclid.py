@@ -1,0 +1,50 @@
+"""Complex space, with no constraint."""
+
+from torch import Tensor
+
+from .._linalg import real_inner, real_norm
+from .base import EmbeddedManifold, HessianMap, broadcast_over, checked_ndim
+
+
+class ComplexEuclid(EmbeddedManifold):
+    """Unconstrained complex tensors.
+
+    Parameters
+    ----------
+    ndim
+        How many trailing axes `inner`, `norm` and `dist` sum over.
+    """
+
+    def __init__(self, ndim: int = 0) -> None:
+        super().__init__(ndim=checked_ndim(ndim, 0))
+        self.ndim = ndim
+
+    def _projx(self, x: Tensor) -> Tensor:
+        return x
+
+    def _proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return broadcast_over(x, u)
+
+    def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
+        return x + u
+
+    def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return y - x
+
+    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> None:
+        x.add_(direction, alpha=scale)
+
+    def _constraint_error(self, x: Tensor) -> Tensor:
+        return real_norm(x - x, self.ndim)
+
+    def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
+        return lambda u, ehess: ehess
+
+    def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self.transp(x, y, v)
+
+    def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
+        """Re(ū v), entry by entry."""
+        v = u if v is None else v
+        self._check(x, u, v)
+        return real_inner(broadcast_over(x, u), v, 0)

@@ -1,0 +1,64 @@
+"""The Stiefel manifold XᴴX = I (wide: XXᴴ = I), with the metric Re tr(UᴴV)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._linalg import add_product, product, add_times_small, complex_dtype, householder_factor, polar_factor, qr_factor, small_product
+from . import stiefel_geodesics
+from .base import EmbeddedManifold, HessianMap
+
+_FACTORS = {"polar": polar_factor, "qr": qr_factor}
+
+
+class ComplexStiefel(EmbeddedManifold):
+    """Complex matrices with orthonormal columns if tall, and orthonormal rows if wide; unitary if square.
+
+    Parameters
+    ----------
+    retraction
+        "polar" takes the nearest such matrix. "qr" orthonormalises in order, which is cheaper for long steps.
+    """
+
+    ndim = 2
+
+    def __init__(self, retraction: str = "polar") -> None:
+        if retraction not in _FACTORS:
+            raise ValueError(f'retraction must be "polar" or "qr", got {retraction!r}')
+        super().__init__(retraction=retraction)
+        self.retraction = retraction
+
+    def _projx(self, x: Tensor) -> Tensor:
+        return _FACTORS[self.retraction](x)
+
+    def _twice_multiplier(self, x: Tensor, u: Tensor) -> Tensor:
+        """2S, where XS is the normal part of U."""
+        along = small_product(x, u)
+        return along + along.mH
+
+    def _proju(self, x: Tensor, u: Tensor) -> Tensor:
+        if x.shape[-2] == x.shape[-1]:
+            # XXᴴ = I shortens the formula to (U − XUᴴX) / 2.
+            return add_product(u, product(x, u.mH), x, alpha=-0.5, beta=0.5)
+        return add_times_small(u, x, self._twice_multiplier(x, u), -0.5)
+
+    def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
+        return stiefel_geodesics.exponential(*torch.broadcast_tensors(x, u))
+
+    def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return stiefel_geodesics.logarithm(x, y, self._proju)
+
+    def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
+        multiplier = self._twice_multiplier(x, egrad)
+        return lambda u, ehess: self._proju(x, add_times_small(ehess, u, multiplier, -0.5))
+
+    def _constraint_error(self, x: Tensor) -> Tensor:
+        identity = torch.eye(min(x.shape[-2:]), dtype=x.dtype, device=x.device)
+        return (small_product(x, x) - identity).abs().amax((-2, -1))
+
+    def _random(self, shape: tuple[int, ...], dtype: torch.dtype | None, **options: Any) -> Tensor:
+        return householder_factor(torch.randn(shape, dtype=complex_dtype(dtype), **options))
+
+    def _origin(self, shape: tuple[int, ...], dtype: torch.dtype | None, device: Any) -> Tensor:
+        return torch.eye(shape[-2], shape[-1], dtype=complex_dtype(dtype), device=device).expand(shape)

@@ -1,0 +1,101 @@
+"""The direction of each algorithm. G is the Riemannian gradient throughout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from .._linalg import constant
+from ..manifolds import EmbeddedManifold, manifold_of
+from .step import Geometry, Group, ManifoldOptimizer, State, count_step, remembered
+
+
+def _divided(vector: Tensor, root: Tensor, eps: float) -> Tensor:
+    """vector / (root + eps), using up `root`. Multiplying is far cheaper than complex division."""
+    return vector * root.add_(constant(float(eps), root.dtype)).reciprocal_()
+
+
+class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
+    """X ← retr(X − lr · G), with the arguments of `torch.optim.SGD`. Momentum is carried with the point."""
+
+    _carried = ("momentum_buffer",)
+
+    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+        momentum, rate = group["momentum"], float(group["lr"])
+        if not momentum and isinstance(geometry, EmbeddedManifold):
+            # The step projects anyway.
+            return egrad, rate
+        gradient = geometry.egrad2rgrad(x, egrad)
+        if not momentum:
+            return gradient, rate
+        weight = 1 - group["dampening"] if "momentum_buffer" in state else 1
+        buffer = remembered(state, "momentum_buffer", x).mul_(momentum).add_(gradient, alpha=weight)
+        return (gradient.add(buffer, alpha=momentum) if group["nesterov"] else buffer), rate
+
+
+class ManifoldAdagrad(ManifoldOptimizer, torch.optim.Adagrad):
+    """Steps along G / (√M + eps), where M sums abs(G)². It has the arguments of `torch.optim.Adagrad`."""
+
+    def __init__(self, params: ParamsT, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, *args, **kwargs)
+        # torch has made a complex sum for each parameter. Ours is real, and its shape is the manifold's choice.
+        for parameter in [p for p in self.state if manifold_of(p) is not None]:
+            del self.state[parameter]
+
+    def share_memory(self) -> None:
+        """Refused: the state of a parameter on a manifold is created by its first step."""
+        raise NotImplementedError("ManifoldAdagrad does not support share_memory; use DistributedDataParallel")
+
+    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+        gradient = geometry.egrad2rgrad(x, egrad)
+        square = geometry.second_moment(x, gradient)
+        total = remembered(state, "sum", square, group["initial_accumulator_value"]).add_(square)
+        rate = float(group["lr"]) / (1 + (count_step(state) - 1) * group["lr_decay"])
+        return _divided(gradient, total.sqrt(), group["eps"]), rate
+
+
+class ManifoldRMSprop(ManifoldOptimizer, torch.optim.RMSprop):
+    """Steps along G / (√M + eps), where M averages abs(G)².
+
+    It has the arguments of `torch.optim.RMSprop`, but `alpha` is 0.9 by default, as in the method.
+    """
+
+    _carried = ("momentum_buffer", "grad_avg")
+
+    def __init__(self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.9, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, lr, alpha, *args, **kwargs)
+
+    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+        count_step(state)
+        gradient, weight = geometry.egrad2rgrad(x, egrad), 1 - group["alpha"]
+        square = geometry.second_moment(x, gradient)
+        average = remembered(state, "square_avg", square).lerp_(square, weight)
+        if group["centered"]:
+            mean = remembered(state, "grad_avg", x).lerp_(gradient, weight)
+            # Transport can lift an entry of the mean above the root mean square. The entry's distance from
+            # the mean, times the weight, is a lower bound of its variance that holds regardless.
+            floor = geometry.second_moment(x, gradient - mean) * weight
+            average = torch.maximum(average - geometry.second_moment(x, mean), floor)
+        direction = _divided(gradient, average.sqrt(), group["eps"])
+        if group["momentum"]:
+            buffer = remembered(state, "momentum_buffer", x)
+            direction = buffer.mul_(group["momentum"]).add_(geometry.proju(x, direction))
+        return direction, float(group["lr"])
+
+
+class ManifoldAdam(ManifoldOptimizer, torch.optim.Adam):
+    """Adam on abs(G)², with the first moment carried with the point. It has the arguments of `torch.optim.Adam`."""
+
+    _carried = ("exp_avg",)
+
+    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+        step, (beta1, beta2) = count_step(state), map(float, group["betas"])
+        gradient = geometry.egrad2rgrad(x, egrad)
+        square = geometry.second_moment(x, gradient)
+        mean = remembered(state, "exp_avg", x).lerp_(gradient, 1 - beta1)
+        average = remembered(state, "exp_avg_sq", square).lerp_(square, 1 - beta2)
+        if group["amsgrad"]:
+            average = remembered(state, "max_exp_avg_sq", square).clamp_(min=average)
+        root = average.div(1 - beta2**step).sqrt_()
+        return _divided(mean, root, group["eps"]), float(group["lr"]) / (1 - beta1**step)
