@@ -46,4 +46,5 @@ def publish(name, rows, floatfmt=".3g"):
 
 def summarise(label, ratios):
     ratios = list(ratios)
-    print(f"{label}: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}, {len(ratios)} cases", flush=True)
+    mean = statistics.geometric_mean(ratios)
+    print(f"{label}: geometric mean {mean:.2f}, least {min(ratios):.2f}, {len(ratios)} cases", flush=True)

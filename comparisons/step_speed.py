@@ -80,9 +80,15 @@ def against_pogo(make_loss):
         start = manifold.random(shape, dtype=dtype)
         (weight,), step = ours([start], "SGD", rate, loss)
         # pogo takes a batch of wide matrices.
-        wide = torch.nn.Parameter(start.mT.reshape(-1, shape[-1], shape[-2]).clone(memory_format=torch.contiguous_format))
+        wide = torch.nn.Parameter(
+            start.mT.reshape(-1, shape[-1], shape[-2]).clone(memory_format=torch.contiguous_format)
+        )
         optimizer = pogo.POGO([wide], pogo.base.SGD(), rate)
-        peer = training_step([wide], optimizer, lambda w, loss=loss, shape=shape: loss((w if len(shape) > 2 else w.squeeze(0)).mT))
+        peer = training_step(
+            [wide],
+            optimizer,
+            lambda w, loss=loss, shape=shape: loss((w if len(shape) > 2 else w.squeeze(0)).mT),
+        )
         yield {
             **describe(shape, dtype, rate, race({"ours": step, "peer": peer})),
             "our error": manifold.constraint_error(weight).max().item(),

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .products import add_times_small, gram_excess, is_tall, outer_square
+from .products import add_times_small, gram_excess, is_tall, largest_norm, outer_square
 from .real import is_untracked, rescaled
 from .series import polar_by_series
 
 # Working on the Gram matrix multiplies rounding errors by its condition number.
 _MAX_CONDITION = 32
+# Up to this many entries times the short side, one SVD costs less than the calls of a long series.
+_SMALL_WORK = 16**3
 
 
 def polar_factor(y: Tensor) -> Tensor:
@@ -22,8 +24,11 @@ def polar_factor(y: Tensor) -> Tensor:
 def _polar(y: Tensor) -> Tensor:
     if y.dim() > 3:
         return _polar(y.flatten(0, -3)).reshape(y.shape)
-    result = polar_by_series(y)
-    return _by_eigenvalues(y) if result is None else result
+    small = y.numel() * max(min(y.shape[-2:]), 8) <= _SMALL_WORK
+    result = polar_by_series(y, short_only=small)
+    if result is None:
+        return _by_svd(y) if small else _by_eigenvalues(y)
+    return result
 
 
 def _by_eigenvalues(y: Tensor) -> Tensor:
@@ -45,10 +50,12 @@ def _by_eigenvalues(y: Tensor) -> Tensor:
 
 
 def _by_svd(y: Tensor) -> Tensor:
-    y, scale = rescaled(y, 2)
-    finite = scale.isfinite()
-    left, _, right = torch.linalg.svd(torch.where(finite, y, 0), full_matrices=False)
-    return torch.where(finite, left @ right, math.nan)
+    if not math.isfinite(largest_norm(y)):
+        y, scale = rescaled(y, 2)
+        finite = scale.isfinite()
+        return torch.where(finite, _by_svd(torch.where(finite, y, 0)), math.nan)
+    left, _, right = torch.linalg.svd(y, full_matrices=False)
+    return left @ right
 
 
 def _differential(y: Tensor, q: Tensor, change: Tensor) -> Tensor:

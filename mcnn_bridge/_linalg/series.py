@@ -17,6 +17,7 @@ from .products import add_times_small, commuting_product, gram_excess, largest_n
 # Past this degree, a rough polynomial first is cheaper.
 _MAX_DEGREE = 20
 _MAX_RADIUS = 0.8
+_SHORT_DEGREE = 9
 # Past these, a decomposition is cheaper.
 _MAX_ROUGH_STAGES = 2
 _MAX_ROUGH_RADIUS = 30
@@ -25,7 +26,7 @@ _TIGHTEN_SIDE = 32
 _TOLERANCE = {dtype: 4 * torch.finfo(dtype).eps for dtype in (torch.complex64, torch.complex128)}
 
 
-def polar_by_series(y: Tensor, stage: int = 0) -> Tensor | None:
+def polar_by_series(y: Tensor, stage: int = 0, short_only: bool = False) -> Tensor | None:
     """The polar factors of a matrix or a 3-D batch, or None if any is far from the manifold or not finite."""
     excess = gram_excess(y)
     side, tolerance = excess.shape[-1], _TOLERANCE[y.dtype]
@@ -33,6 +34,8 @@ def polar_by_series(y: Tensor, stage: int = 0) -> Tensor | None:
     if not norm < _MAX_ROUGH_RADIUS * math.sqrt(side):
         return None
     degree = _degree_for(norm, tolerance)
+    if short_only and degree > _SHORT_DEGREE:
+        return None
     while len(powers) * (len(powers) + 1) < degree:
         powers.append(commuting_product(powers[-1], excess))
         if degree > (4 if side >= _TIGHTEN_SIDE else _MAX_DEGREE):
@@ -71,7 +74,7 @@ def _rough_coefficients(level: int, centred: bool) -> tuple[float, list[float]]:
     """
     radius = math.exp(level / 8)
     fit = Chebyshev.interpolate(lambda e: (1 + e) ** -0.5, 4, domain=(-radius if centred else 0, radius))
-    factor, *others = fit.convert(kind=Polynomial).coef.tolist()
+    factor, *others = map(float, fit.convert(kind=Polynomial).coef)
     return factor, [coefficient / factor for coefficient in others]
 
 

@@ -3,7 +3,7 @@
 from .base import EmbeddedManifold
 from .circle import ComplexCircle
 from .euclid import ComplexEuclid
-from .lookup import as_manifold, manifold_of, require_suited
+from .lookup import ManifoldLike, as_manifold, manifold_of, require_suited
 from .sphere import ComplexSphere
 from .stiefel import ComplexStiefel
 from .views import KernelView, RealView
@@ -15,6 +15,7 @@ __all__ = [
     "ComplexStiefel",
     "EmbeddedManifold",
     "KernelView",
+    "ManifoldLike",
     "RealView",
     "as_manifold",
     "manifold_of",

@@ -238,8 +238,10 @@ class EmbeddedManifold(geoopt.Manifold):
         self._assert_check_shape(x.shape, "x")
         for other in others:
             if getattr(other, "dtype", None) is not x.dtype:
-                mixed = f"{self!r} got both {x.dtype} and {getattr(other, 'dtype', None)}; convert one with .to({x.dtype})"
-                raise TypeError(self._dtype_fault(other) or mixed)
+                raise TypeError(
+                    self._dtype_fault(other)
+                    or f"{self!r} got both {x.dtype} and {other.dtype}; convert one with .to({x.dtype})"
+                )
             if other.shape != x.shape and self.ndim and other.shape[-self.ndim :] != x.shape[-self.ndim :]:
                 raise ValueError(
                     f"{self!r} got shapes {tuple(x.shape)} and {tuple(other.shape)}; "

@@ -1,10 +1,14 @@
 """Which manifold an argument or a parameter stands for, and whether it suits a tensor."""
 
+from typing import TypeAlias
+
 import geoopt
 from torch import Tensor
 
 from .base import EmbeddedManifold
 from .euclid import ComplexEuclid
+
+ManifoldLike: TypeAlias = geoopt.Manifold | type[geoopt.Manifold]
 
 _FREE = ComplexEuclid()
 # These accept complex tensors and answer wrongly.
@@ -19,7 +23,7 @@ _REAL_ONLY = (
 )
 
 
-def as_manifold(manifold: geoopt.Manifold | type[geoopt.Manifold]) -> geoopt.Manifold:
+def as_manifold(manifold: ManifoldLike) -> geoopt.Manifold:
     """An instance, from an instance or from a class to be called with no arguments."""
     if isinstance(manifold, type) and issubclass(manifold, geoopt.Manifold):
         return manifold()

@@ -5,7 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._linalg import add_product, product, add_times_small, complex_dtype, householder_factor, polar_factor, qr_factor, small_product
+from .._linalg import (
+    add_product,
+    add_times_small,
+    complex_dtype,
+    householder_factor,
+    polar_factor,
+    product,
+    qr_factor,
+    small_product,
+)
 from . import stiefel_geodesics
 from .base import EmbeddedManifold, HessianMap
 

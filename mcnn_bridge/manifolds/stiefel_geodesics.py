@@ -49,7 +49,9 @@ def _matrix_exp(a: Tensor) -> Tensor:
     # torch's scaling loop does not end on a non-finite matrix. The caller's result is NaN through U anyway.
     a = torch.where(a.isfinite(), a, 0).contiguous()
     # torch's low-degree approximants for small norms lose digits; the shift selects the full one.
-    return torch.linalg.matrix_exp(a + 1j * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)) * complex(math.cos(1), -math.sin(1))
+    return torch.linalg.matrix_exp(a + 1j * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)) * complex(
+        math.cos(1), -math.sin(1)
+    )
 
 
 def logarithm(x: Tensor, y: Tensor, proju: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -114,7 +114,10 @@ class RealView(_View):
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         if not shape or shape[-1] != 2:
-            return False, f"{self!r} needs a last axis (Re, Im), but {name} has shape {tuple(shape)}; pass torch.view_as_real(z)"
+            return (
+                False,
+                f"{self!r} needs a last axis (Re, Im), but {name} has shape {tuple(shape)}; pass torch.view_as_real(z)",
+            )
         return self.base._check_shape(shape[:-1], name)
 
 
@@ -133,7 +136,9 @@ class KernelView(_View):
         Whether the kernel is a transposed convolution's, which stores the input channels first.
     """
 
-    def __init__(self, manifold: EmbeddedManifold, shape: Sequence[int], groups: int = 1, transposed: bool = False) -> None:
+    def __init__(
+        self, manifold: EmbeddedManifold, shape: Sequence[int], groups: int = 1, transposed: bool = False
+    ) -> None:
         super().__init__(manifold, shape=tuple(shape), groups=groups, transposed=transposed)
         self.shape, self.ndim, self.transposed = tuple(shape), len(shape), transposed
         first, second, taps = shape[0] // groups, shape[1], math.prod(shape[2:])
@@ -160,7 +165,9 @@ class KernelView(_View):
         v = u if v is None else v
         self._check(x, u, v)
         matrices = self._unwrap(x)
-        return self._wrap(broadcast_over(matrices, self.base.component_inner(matrices, self._unwrap(u), self._unwrap(v))))
+        return self._wrap(
+            broadcast_over(matrices, self.base.component_inner(matrices, self._unwrap(u), self._unwrap(v)))
+        )
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         if tuple(shape[-self.ndim :]) == self.shape:

@@ -26,7 +26,9 @@ def _convert(fn: Conversion, tensor: Tensor) -> Tensor:
     if not (tensor.is_complex() or tensor.is_floating_point()):
         return fn(tensor)
     # `fn` is opaque. It names a dtype exactly if it sends both precisions to the same one.
-    single, double = (fn(torch.empty(0, dtype=dtype, device=tensor.device)).dtype for dtype in (torch.float32, torch.float64))
+    single, double = (
+        fn(torch.empty(0, dtype=dtype, device=tensor.device)).dtype for dtype in (torch.float32, torch.float64)
+    )
     if single != double or single.is_complex == tensor.is_complex():
         return fn(tensor)
     if not tensor.is_complex():

@@ -11,11 +11,10 @@ import geoopt
 import torch
 from torch import Tensor
 
-from ..manifolds import ComplexEuclid, KernelView, as_manifold, require_suited
+from ..manifolds import ComplexEuclid, KernelView, ManifoldLike, as_manifold, require_suited
 from .casting import Conversion, KeepsComplex
 from .drift import warn_if_off
 
-ManifoldLike = geoopt.Manifold | type[geoopt.Manifold]
 AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
 
 
@@ -51,7 +50,8 @@ def constrain(module: AnyModule, name: str, manifold: ManifoldLike) -> AnyModule
     projected = _projection(name, parameter, manifold)
 
     if not isinstance(owner, Constrained):
-        owner.__class__ = _constrained_class(type(owner))
+        original: type = type(owner)
+        owner.__class__ = _constrained_class(original)
     assert isinstance(owner, Constrained)
     owner._remember(leaf, manifold)
     with torch.no_grad():
@@ -162,7 +162,9 @@ class Constrained(KeepsComplex):
             return super().register_parameter(name, param)
         _require_constrainable(name, param, manifold)
         if getattr(param, "manifold", manifold) != manifold:
-            raise ValueError(f"{name} is on {manifold!r}, but the new parameter is on another manifold; use constrain to change it")
+            raise ValueError(
+                f"{name} is on {manifold!r}, but the new parameter is on another manifold; use constrain to change it"
+            )
         super().register_parameter(name, param)
         self._attach(name)
 
@@ -194,11 +196,13 @@ class Constrained(KeepsComplex):
     def _draw_constrained(self) -> None:
         for name, parameter in self._constrained().items():
             if self._restricts(name) and not parameter.is_meta:
-                parameter.copy_(parameter.manifold.random(parameter.shape, dtype=parameter.dtype, device=parameter.device))
+                parameter.copy_(
+                    parameter.manifold.random(parameter.shape, dtype=parameter.dtype, device=parameter.device)
+                )
 
 
 @functools.cache
-def _constrained_class(original: type[torch.nn.Module]) -> type[Constrained]:
+def _constrained_class(original: type) -> type[Constrained]:
     def reduce(self: Constrained, protocol: int) -> tuple[Any, ...]:
         # pickle finds classes by name, and this one has none to import.
         return _rebuild, (original,), self.__getstate__()
@@ -214,5 +218,5 @@ def _constrained_class(original: type[torch.nn.Module]) -> type[Constrained]:
     return type(f"Constrained{original.__name__}", (Constrained, original), {"__reduce_ex__": reduce, **resets})
 
 
-def _rebuild(original: type[torch.nn.Module]) -> Constrained:
+def _rebuild(original: type) -> Constrained:
     return object.__new__(_constrained_class(original))

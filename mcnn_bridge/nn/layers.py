@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from .._linalg import complex_dtype
-from ..manifolds import ComplexEuclid, as_manifold
+from ..manifolds import ComplexEuclid, ManifoldLike, as_manifold
 from .casting import as_complex
-from .constraint import Constrained, ManifoldLike
+from .constraint import Constrained
 
 
 class _Layer(Constrained):
     weight: Tensor
-    bias: Tensor | None
+    bias: Any
 
     def __init__(self, *args: Any, manifold: ManifoldLike, device: Any, dtype: torch.dtype | None) -> None:
         manifold = as_manifold(manifold)
@@ -85,7 +85,16 @@ class _Conv(_Layer):
         manifold: ManifoldLike = ComplexEuclid,
     ) -> None:
         geometry = (kernel_size, stride, padding, dilation, groups)
-        super().__init__(in_channels, out_channels, *geometry, bias, padding_mode, manifold=manifold, device=device, dtype=dtype)
+        super().__init__(
+            in_channels,
+            out_channels,
+            *geometry,
+            bias,
+            padding_mode,
+            manifold=manifold,
+            device=device,
+            dtype=dtype,
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(as_complex(input, self.weight))

@@ -10,7 +10,9 @@ from ..manifolds import manifold_of
 
 
 @torch.no_grad()
-def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, *, error_if_nonfinite: bool = False) -> Tensor:
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, *, error_if_nonfinite: bool = False
+) -> Tensor:
     """Scale all gradients so that the norm of the Riemannian gradient is at most `max_norm`.
 
     torch's own function also counts the normal part, which no step follows, and so clips too much.

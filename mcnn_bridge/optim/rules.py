@@ -21,7 +21,9 @@ class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
 
     _carried = ("momentum_buffer",)
 
-    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+    def _direction(
+        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+    ) -> tuple[Tensor, float]:
         momentum, rate = group["momentum"], float(group["lr"])
         if not momentum and isinstance(geometry, EmbeddedManifold):
             # The step projects anyway.
@@ -47,7 +49,9 @@ class ManifoldAdagrad(ManifoldOptimizer, torch.optim.Adagrad):
         """Refused: the state of a parameter on a manifold is created by its first step."""
         raise NotImplementedError("ManifoldAdagrad does not support share_memory; use DistributedDataParallel")
 
-    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+    def _direction(
+        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+    ) -> tuple[Tensor, float]:
         gradient = geometry.egrad2rgrad(x, egrad)
         square = geometry.second_moment(x, gradient)
         total = remembered(state, "sum", square, group["initial_accumulator_value"]).add_(square)
@@ -63,10 +67,14 @@ class ManifoldRMSprop(ManifoldOptimizer, torch.optim.RMSprop):
 
     _carried = ("momentum_buffer", "grad_avg")
 
-    def __init__(self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.9, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.9, *args: Any, **kwargs: Any
+    ) -> None:
         super().__init__(params, lr, alpha, *args, **kwargs)
 
-    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+    def _direction(
+        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+    ) -> tuple[Tensor, float]:
         count_step(state)
         gradient, weight = geometry.egrad2rgrad(x, egrad), 1 - group["alpha"]
         square = geometry.second_moment(x, gradient)
@@ -89,7 +97,9 @@ class ManifoldAdam(ManifoldOptimizer, torch.optim.Adam):
 
     _carried = ("exp_avg",)
 
-    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+    def _direction(
+        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+    ) -> tuple[Tensor, float]:
         step, (beta1, beta2) = count_step(state), map(float, group["betas"])
         gradient = geometry.egrad2rgrad(x, egrad)
         square = geometry.second_moment(x, gradient)

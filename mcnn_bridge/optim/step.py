@@ -47,7 +47,9 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
     _carried: tuple[str, ...] = ()
 
     @abc.abstractmethod
-    def _direction(self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State) -> tuple[Tensor, float]:
+    def _direction(
+        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+    ) -> tuple[Tensor, float]:
         """Update `state`, and return a direction and a rate: the step is −rate · proju(x, direction)."""
 
     def add_param_group(self, param_group: Group) -> None:
@@ -129,7 +131,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             self.param_groups = own
 
     def _step_stack(self, group: Group, manifold: geoopt.Manifold, parameters: list[Tensor]) -> None:
-        grads = [p.grad.to_dense() if p.grad.is_sparse else p.grad for p in parameters]  # type: ignore[union-attr]
+        grads = [g.to_dense() if g.is_sparse else g for p in parameters if (g := p.grad) is not None]
         states = [self.state.get(parameter, {}) for parameter in parameters]
         if len(parameters) == 1:
             self._move(group, manifold, parameters[0], grads[0], states[0])
@@ -139,7 +141,10 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             return
         else:
             points = torch.stack(parameters)
-            stacked = {key: value if key == "step" else torch.stack([s[key] for s in states]) for key, value in states[0].items()}
+            stacked = {
+                key: value if key == "step" else torch.stack([s[key] for s in states])
+                for key, value in states[0].items()
+            }
             self._move(group, manifold, points, torch.stack(grads), stacked)
             torch.unbind_copy(points, out=parameters)
             for key, value in stacked.items():

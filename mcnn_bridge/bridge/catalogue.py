@@ -1,0 +1,188 @@
+"""The problems of `mcnn-bridge crosscheck`.
+
+Each cost is one formula over `xp`, which is torch on one side and autograd.numpy on the other. The spectra are
+fixed, so that the optimizers with a learning rate converge in about as many steps at every size.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import autograd.numpy
+import geoopt
+import numpy as np
+import pymanopt
+import scipy.optimize
+import torch
+from numpy.random import Generator
+
+from ..manifolds import ComplexCircle, ComplexEuclid, ComplexSphere, ComplexStiefel
+from .problem import Problem, normal, product_manifold, reference_problem
+from .reference import Array, adjoint
+
+MIN_SIZE, MAX_SIZE = 2, 512
+
+
+class Recipe(NamedTuple):
+    #: Called as cost(xp, *points, *data).
+    cost: Callable[..., Any]
+    data: tuple[Array, ...]
+    factors: list[tuple[geoopt.Manifold, tuple[int, ...]]]
+    optimum: float | None
+
+
+def _energy(xp: Any, z: Any) -> Any:
+    return xp.sum(xp.real(xp.conj(z) * z))
+
+
+def _residual(xp: Any, x: Any, a: Any, b: Any) -> Any:
+    return _energy(xp, a @ x - b)
+
+
+def _negative_quadratic(xp: Any, x: Any, a: Any) -> Any:
+    return -xp.sum(xp.real(xp.conj(x) * (a @ x)))
+
+
+def _orthonormal(rng: Generator, rows: int, columns: int) -> Array:
+    return np.linalg.qr(normal(rng, rows, columns))[0]
+
+
+def _conditioned(rng: Generator, rows: int, columns: int) -> Array:
+    """A tall matrix with singular values from 1 to 2."""
+    return _orthonormal(rng, rows, columns) * np.linspace(1, 2, columns) @ _orthonormal(rng, columns, columns)
+
+
+def _gapped(rng: Generator, n: int, count: int) -> tuple[Array, float]:
+    """A Hermitian matrix whose `count` largest eigenvalues stand apart, and their sum."""
+    values = np.concatenate([rng.uniform(1.5, 2, count), rng.uniform(0, 1, n - count)])
+    vectors = _orthonormal(rng, n, n)
+    return vectors * values @ adjoint(vectors), values[:count].sum()
+
+
+def _columns(n: int) -> int:
+    return max(1, n // 3)
+
+
+def least_squares(rng: Generator, n: int) -> Recipe:
+    """min ‖Ax − b‖²."""
+    a, b = _conditioned(rng, 2 * n, n), normal(rng, 2 * n)
+    return Recipe(_residual, (a, b), [(ComplexEuclid(), (n,))], np.linalg.lstsq(a, b)[1][0])
+
+
+def widely_linear(rng: Generator, n: int) -> Recipe:
+    """min ‖Ax + Cx̄ − b‖², which is not a complex-linear fit."""
+    a, c, b = _conditioned(rng, 2 * n, n), _conditioned(rng, 2 * n, n) / 5, normal(rng, 2 * n)
+    real = np.block([[(a + c).real, (c - a).imag], [(a + c).imag, (a - c).real]])
+    optimum = np.linalg.lstsq(real, np.concatenate([b.real, b.imag]))[1][0]
+    return Recipe(
+        lambda xp, x, a, c, b: _energy(xp, a @ x + c @ xp.conj(x) - b), (a, c, b), [(ComplexEuclid(), (n,))], optimum
+    )
+
+
+def phase_alignment(rng: Generator, n: int) -> Recipe:
+    """max abs(h + Σ aₙθₙ)²: a reflecting surface that serves one user."""
+    paths = rng.uniform(0.5, 1.5, n) * np.exp(2j * np.pi * rng.random(n))
+    direct = n / 2 * np.exp(2j * np.pi * rng.random(1))
+    optimum = -((np.abs(direct).sum() + np.abs(paths).sum()) ** 2)
+    return Recipe(lambda xp, x, a, h: -_energy(xp, h + a @ x), (paths, direct), [(ComplexCircle(), (n,))], optimum)
+
+
+def constant_modulus(rng: Generator, n: int) -> Recipe:
+    """min ‖Ax − b‖² over unit-modulus entries. It has no closed form."""
+    a = _conditioned(rng, 2 * n, n)
+    b = a @ np.exp(2j * np.pi * rng.random(n)) + 0.2 * normal(rng, 2 * n)
+    return Recipe(_residual, (a, b), [(ComplexCircle(), (n,))], None)
+
+
+def dominant_eigenvector(rng: Generator, n: int) -> Recipe:
+    """max xᴴAx over unit vectors."""
+    a, largest = _gapped(rng, n, 1)
+    return Recipe(_negative_quadratic, (a,), [(ComplexSphere(ndim=1), (n,))], -largest)
+
+
+def fixed_power_fit(rng: Generator, n: int) -> Recipe:
+    """min ‖AX − B‖² with ‖X‖_F = 2. The optimum solves a secular equation."""
+    a, shape = _conditioned(rng, 2 * n, n), (n, _columns(n))
+    free = normal(rng, *shape)
+    b = a @ free * (4 / np.linalg.norm(free))
+
+    def solution(shift: float) -> Array:
+        return np.linalg.solve(adjoint(a) @ a + shift * np.eye(n), adjoint(a) @ b)
+
+    shift = scipy.optimize.brentq(lambda shift: np.linalg.norm(solution(shift)) - 2, 0, 10, xtol=1e-15)
+    return Recipe(_residual, (a, b), [(ComplexSphere(radius=2), shape)], _residual(np, solution(shift), a, b))
+
+
+def _procrustes(rng: Generator, n: int, p: int) -> Recipe:
+    # With fewer columns than rows, the closed form needs the unknown on the left.
+    a = adjoint(_conditioned(rng, 2 * n, p))
+    b = _orthonormal(rng, n, p) @ a + normal(rng, n, 2 * n) / (4 * np.sqrt(n))
+    optimum = _energy(np, a) + _energy(np, b) - 2 * np.linalg.norm(b @ adjoint(a), "nuc")
+    return Recipe(lambda xp, x, a, b: _energy(xp, x @ a - b), (a, b), [(ComplexStiefel(), (n, p))], optimum)
+
+
+def procrustes(rng: Generator, n: int) -> Recipe:
+    """min ‖XA − B‖² over unitary X."""
+    return _procrustes(rng, n, n)
+
+
+def rectangular_procrustes(rng: Generator, n: int) -> Recipe:
+    """min ‖XA − B‖² over orthonormal columns."""
+    return _procrustes(rng, n, _columns(n))
+
+
+def invariant_subspace(rng: Generator, n: int) -> Recipe:
+    """max tr(XᴴAX) over orthonormal columns."""
+    a, total = _gapped(rng, n, _columns(n))
+    return Recipe(_negative_quadratic, (a,), [(ComplexStiefel(), (n, _columns(n)))], -total)
+
+
+CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
+    recipe.__name__.replace("_", "-"): recipe
+    for recipe in (
+        least_squares,
+        widely_linear,
+        phase_alignment,
+        constant_modulus,
+        dominant_eigenvector,
+        fixed_power_fit,
+        procrustes,
+        rectangular_procrustes,
+        invariant_subspace,
+    )
+}
+
+
+def build_problem(name: str, size: int = 12, seed: int = 0) -> Problem:
+    """Draw the catalogue's problem `name`, with `size` rows in its unknown."""
+    if name not in CATALOGUE:
+        raise ValueError(f"There is no problem {name!r}; choose from {', '.join(CATALOGUE)}")
+    if not MIN_SIZE <= size <= MAX_SIZE:
+        raise ValueError(f"size must be from {MIN_SIZE} to {MAX_SIZE}, got {size}")
+    if seed < 0:
+        raise ValueError(f"seed must be zero or more, got {seed}")
+    return from_recipe(name, CATALOGUE[name](np.random.default_rng(seed), size), seed)
+
+
+def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
+    """Give a recipe a random start, and a cost for each side."""
+    cost, data, factors, optimum = recipe
+    manifolds = tuple(manifold for manifold, _ in factors)
+    generator = torch.Generator().manual_seed(seed)
+    start = [manifold.random(shape, dtype=torch.complex128, generator=generator).numpy() for manifold, shape in factors]
+    product, tensors = product_manifold(manifolds, start), [torch.from_numpy(array) for array in data]
+
+    @pymanopt.function.autograd(product)
+    def numpy_cost(*points: Array) -> Any:
+        return cost(autograd.numpy, *points, *data)
+
+    return Problem(
+        name,
+        manifolds,
+        start,
+        cost=lambda *points: cost(torch, *points, *tensors),
+        reference=reference_problem(
+            product, numpy_cost, numpy_cost.get_gradient_operator(), numpy_cost.get_hessian_operator()
+        ),
+        optimum=None if optimum is None else float(optimum),
+        seed=seed,
+    )

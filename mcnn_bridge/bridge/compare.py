@@ -1,0 +1,132 @@
+"""Solve one problem with every contender, and judge the answers on the NumPy side."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from .contenders import CONTENDERS, Contender, Scales, Trace, solve_classically
+from .problem import Points, Problem
+from .report import Outcome, Report, Run
+from .symmetry import distance, find_symmetries
+
+_FEASIBLE = 1e-10
+# Solvers stop at this share of the first gradient norm. The gap then is about its square.
+_STOP = 1e-7
+
+
+def compare(
+    problem: Problem,
+    contenders: Sequence[Contender] = CONTENDERS,
+    *,
+    strict: bool = True,
+    finished: Callable[[], object] = lambda: None,
+) -> Report:
+    """The report on `problem`. If `strict`, each torch solver must converge. `finished` is called after each."""
+    probe = _nudged(problem, problem.start, 0.1)
+    slope = _STOP * max(problem.slope(problem.start), problem.slope(probe))
+    settled = _polished(problem, problem.start, slope)
+    curvature = max(_curvature(problem, problem.start), _curvature(problem, settled))
+    entry = max(_entry_size(problem.start), _entry_size(settled))
+    scales = Scales(slope, curvature or 1.0, entry or 1.0)
+
+    # The first optimizer that a process builds spends a second on imports, which is no solver's time.
+    torch.optim.SGD([torch.zeros(1)])
+    traces, seconds = [], []
+    for contender in contenders:
+        start = time.perf_counter()
+        with torch.enable_grad():
+            traces.append(contender.solve(problem, scales))
+        seconds.append(time.perf_counter() - start)
+        finished()
+
+    sound = [trace.points for trace in traces if problem.violation(trace.points) < _FEASIBLE]
+    candidates = [points for points in sound if math.isfinite(problem.value(points))]
+    best = _polished(problem, min([settled, *candidates], key=problem.value), slope)
+    least = problem.value(best) if problem.optimum is None else problem.optimum
+    # Where the least cost is near zero, gaps are relative to the fall in cost.
+    fall = max(problem.value(problem.start), problem.value(probe)) - least
+    unit = max(abs(least), 1e-3 * fall) or 1.0
+    symmetries = find_symmetries(problem)
+
+    def judge(contender: Contender, trace: Trace, elapsed: float) -> Run:
+        cost, violation = problem.value(trace.points), problem.violation(trace.points)
+        gap, tolerance = (cost - least) / unit, contender.tolerance
+        if not math.isfinite(cost + violation):
+            outcome = Outcome.NOT_CONVERGED
+        elif violation >= _FEASIBLE:
+            outcome = Outcome.INFEASIBLE
+        elif gap < -tolerance or not abs(trace.costs[-1] - cost) <= tolerance * max(unit, abs(cost)):
+            outcome = Outcome.DISAGREES
+        elif gap <= tolerance:
+            outcome = Outcome.AGREES
+        elif cost - problem.value(_polished(problem, trace.points, slope)) <= tolerance * unit:
+            outcome = Outcome.OTHER_MINIMUM
+        else:
+            outcome = Outcome.NOT_CONVERGED
+        return Run(
+            contender.family,
+            contender.name,
+            outcome,
+            cost,
+            gap,
+            tolerance,
+            distance=distance(trace.points, best, symmetries) if math.isfinite(violation) else math.nan,
+            grad_norm=problem.slope(trace.points),
+            constraint_error=violation,
+            iterations=len(trace.costs) - 1,
+            seconds=elapsed,
+            gaps=[(value - least) / unit for value in trace.costs],
+        )
+
+    return Report(
+        problem.name,
+        manifold=" × ".join(f"{m!r} {point.shape}" for m, point in zip(problem.manifolds, problem.start, strict=True)),
+        seed=problem.seed,
+        optimum=least,
+        closed_form=problem.optimum is not None,
+        symmetry=", ".join(symmetries),
+        gradient_error=_gradient_error(problem, probe),
+        strict=strict,
+        runs=list(map(judge, contenders, traces, seconds)),
+    )
+
+
+def _entry_size(points: Points) -> float:
+    return float(np.sqrt(np.mean(np.concatenate([np.abs(point).ravel() ** 2 for point in points]))))
+
+
+def _nudged(problem: Problem, points: Points, share: float) -> Points:
+    """`points`, with each entry moved by about `share` of its size."""
+    length = share * (_entry_size(points) or 1.0) * math.sqrt(sum(point.size for point in points))
+    return problem.reference.manifold.retraction(points, problem.some_direction(points) * length)
+
+
+def _polished(problem: Problem, points: Points, slope: float) -> Points:
+    """The local minimum that trust regions reach from near `points`. The nudge dislodges a saddle."""
+    return solve_classically("TrustRegions", problem, _nudged(problem, points, 1e-3), slope / 10).points
+
+
+def _curvature(problem: Problem, points: Points) -> float:
+    """The Hessian's largest eigenvalue in modulus, by power iteration."""
+    vector, size = problem.some_direction(points), 0.0
+    for _ in range(8):
+        vector = problem.reference.riemannian_hessian(points, vector)
+        size = float(problem.reference.manifold.norm(points, vector))
+        if not size > 0:
+            return 0.0
+        vector = vector / size
+    return size
+
+
+def _gradient_error(problem: Problem, points: Points) -> float:
+    """The relative difference between the two sides' Riemannian gradients."""
+    tensors = [torch.tensor(point, requires_grad=True) for point in points]
+    with torch.enable_grad():
+        egrads = torch.autograd.grad(problem.cost(*tensors), tensors, materialize_grads=True)
+    triples = zip(problem.manifolds, tensors, egrads, strict=True)
+    ours = [manifold.egrad2rgrad(x.detach(), egrad).numpy(force=True) for manifold, x, egrad in triples]
+    difference = problem.reference.riemannian_gradient(points) - ours
+    return float(problem.reference.manifold.norm(points, difference)) / (problem.slope(points) or 1.0)

@@ -1,0 +1,175 @@
+"""The solvers of the cross-check, each behind one call."""
+
+import abc
+import contextlib
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import geoopt
+import numpy as np
+import pymanopt
+import torch
+from torch import Tensor
+
+from ..optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD
+from .problem import Points, Problem, reference_problem
+
+#: The relative cost to which converged solvers agree.
+TOLERANCE = 1e-8
+_STEPS = 600
+_CHECK_EVERY = 10
+
+
+class Scales(NamedTuple):
+    """The problem's units, from which rates and stopping rules are set."""
+
+    #: The gradient norm at which to stop.
+    slope: float
+    #: The largest curvature.
+    curvature: float
+    #: The size of one entry of a point.
+    entry: float
+
+
+class Trace(NamedTuple):
+    points: Points
+    #: The cost at the start and after each iteration.
+    costs: list[float]
+
+
+@dataclass(frozen=True)
+class Contender(abc.ABC):
+    family: str
+    name: str
+    tolerance: float = field(default=TOLERANCE, kw_only=True)
+
+    @abc.abstractmethod
+    def solve(self, problem: Problem, scales: Scales) -> Trace: ...
+
+
+@dataclass(frozen=True)
+class Classical(Contender):
+    """One of pymanopt's solvers."""
+
+    def solve(self, problem: Problem, scales: Scales) -> Trace:
+        return solve_classically(self.name, problem, problem.start, scales.slope)
+
+
+def solve_classically(name: str, problem: Problem, start: Points, slope: float) -> Trace:
+    reference, visited = problem.reference, [(start, problem.value(start))]
+    if not problem.slope(start) > slope:
+        return Trace(start, [visited[0][1]])
+
+    # Only some of the solvers keep a log, but each takes gradients at the points that it accepts, and no others.
+    latest = reference.euclidean_gradient(start)
+
+    def gradient(*points: Any) -> Any:
+        nonlocal latest
+        if any(point is not last for point, last in zip(points, visited[-1][0], strict=True)):
+            visited.append((points, problem.value(points)))
+            latest = reference.euclidean_gradient(points)
+        return latest
+
+    watched = reference_problem(
+        reference.manifold,
+        lambda *points: reference.cost(points),
+        gradient,
+        lambda *arrays: reference.euclidean_hessian(arrays[: len(start)], arrays[len(start) :]),
+    )
+    solver = getattr(pymanopt.optimizers, name)(max_iterations=_STEPS, min_gradient_norm=slope, verbosity=0)
+    # Past convergence, conjugate gradient divides zero by zero. The last point that it accepted stands.
+    with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError, np.linalg.LinAlgError):
+        solver.run(watched, initial_point=list(start))
+    finite = [visit for visit in visited if np.isfinite(visit[1])]
+    return Trace(finite[-1][0], [value for _, value in finite])
+
+
+@dataclass(frozen=True)
+class Stepper(Contender):
+    """A torch optimizer, from our package or from geoopt."""
+
+    build: Callable[[list[Tensor], Scales], torch.optim.Optimizer]
+    #: The factor by which the learning rate falls over the whole run.
+    decay: float = 1.0
+
+    def solve(self, problem: Problem, scales: Scales) -> Trace:
+        points = [
+            geoopt.ManifoldParameter(torch.tensor(point), manifold=manifold)
+            for point, manifold in zip(problem.start, problem.manifolds, strict=True)
+        ]
+        optimizer, costs = self.build(list(points), scales), []
+
+        def closure() -> float:
+            optimizer.zero_grad()
+            value = problem.cost(*points)
+            value.backward()
+            return value.item()
+
+        for step in range(_STEPS + 1):
+            costs.append(closure())
+            if step == _STEPS or (step % _CHECK_EVERY == 0 and not _slope(points) > scales.slope):
+                break
+            if not self._advance(optimizer, closure):
+                break
+        return Trace([point.detach().numpy() for point in points], costs)
+
+    def _advance(self, optimizer: Any, closure: Callable[[], float]) -> bool:
+        optimizer.step()
+        for group in optimizer.param_groups:
+            group["lr"] *= self.decay ** (1 / _STEPS)
+        return True
+
+
+class LineSearcher(Stepper):
+    """geoopt's RiemannianLineSearch, which has no rate and ends when no step is found."""
+
+    def _advance(self, optimizer: Any, closure: Callable[[], float]) -> bool:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            optimizer.step(closure)
+        return optimizer.last_step_size is not None
+
+
+@torch.no_grad()
+def _slope(points: list[Any]) -> float:
+    return sum(float(p.manifold.inner(p, p.manifold.egrad2rgrad(p, p.grad)).sum()) for p in points) ** 0.5
+
+
+def _with_momentum(kind: Any) -> Any:
+    return lambda points, scales: kind(points, lr=0.7 / scales.curvature, momentum=0.6)
+
+
+def _adaptive(kind: Any, rate: float, **options: Any) -> Any:
+    return lambda points, scales: kind(points, lr=rate * scales.entry, eps=scales.slope * 1e-3, **options)
+
+
+def _geoopt_adam(points: list[Any], scales: Scales) -> Any:
+    def rate(p: Any) -> float:
+        # It keeps one second moment for a whole point, so its rate is a length and not the change of one entry.
+        return 0.2 * scales.entry * math.sqrt(math.prod(p.shape[p.dim() - p.manifold.ndim :]))
+
+    groups = [{"params": [p], "lr": rate(p)} for p in points]
+    return geoopt.optim.RiemannianAdam(groups, betas=(0.7, 0.999), eps=scales.slope * 1e-3)
+
+
+def _line_search(points: list[Tensor], scales: Scales) -> Any:
+    # With no least step, the search divides by zero once it has converged.
+    limits = {"amin": 1e-6 / scales.curvature}
+    return geoopt.optim.RiemannianLineSearch(points, line_search_params=limits, cg_method="pr")
+
+
+CONTENDERS: list[Contender] = [
+    Stepper("mcnn_bridge", "ManifoldSGD", _with_momentum(ManifoldSGD)),
+    Stepper("mcnn_bridge", "ManifoldAdagrad", _adaptive(ManifoldAdagrad, 1.0), tolerance=1e-6),
+    Stepper("mcnn_bridge", "ManifoldRMSprop", _adaptive(ManifoldRMSprop, 0.2), decay=1e-5, tolerance=1e-6),
+    Stepper("mcnn_bridge", "ManifoldAdam", _adaptive(ManifoldAdam, 0.2, betas=(0.7, 0.999)), decay=0.1, tolerance=1e-6),
+    Stepper("geoopt", "RiemannianSGD", _with_momentum(geoopt.optim.RiemannianSGD)),
+    Stepper("geoopt", "RiemannianAdam", _geoopt_adam, decay=0.1, tolerance=1e-6),
+    LineSearcher("geoopt", "RiemannianLineSearch", _line_search),
+    Classical("pymanopt", "SteepestDescent"),
+    Classical("pymanopt", "ConjugateGradient"),
+    Classical("pymanopt", "TrustRegions"),
+]

@@ -1,0 +1,30 @@
+"""Convergence curves. This needs the `plot` extra."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .report import Report
+
+_LINES = {"mcnn_bridge": "-", "geoopt": "--", "pymanopt": ":"}
+_FLOOR = 1e-16
+
+
+def plot_reports(reports: Sequence[Report], path: str | Path) -> None:
+    """Draw each solver's gap against its iterations, one panel for each report."""
+    columns = min(len(reports), 3)
+    rows = math.ceil(len(reports) / columns)
+    figure = Figure(figsize=(3.6 * columns + 2.6, 2.7 * rows + 0.5), layout="constrained")
+    for index, report in enumerate(reports, start=1):
+        axes = figure.add_subplot(rows, columns, index, xscale="log", yscale="log", ylim=(_FLOOR / 2, 1e4))
+        axes.set_title(report.problem + ("" if report.seed is None else f", seed {report.seed}"), parse_math=False)
+        for run in report.runs:
+            gaps = np.maximum(np.abs(run.gaps), _FLOOR)
+            axes.plot(range(1, len(gaps) + 1), gaps, _LINES[run.family], label=f"{run.solver} ({run.family})")
+    figure.supxlabel("iteration")
+    figure.supylabel("relative gap to the optimum")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize="small", frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,76 @@
+"""One problem, as the torch side and the pymanopt side each see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import geoopt
+import numpy as np
+import pymanopt
+from torch import Tensor
+
+from .reference import Array, to_pymanopt
+
+Points = Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A cost on a product of manifolds, most often of one."""
+
+    name: str
+    manifolds: tuple[geoopt.Manifold, ...]
+    start: Points
+    #: The torch side's cost.
+    cost: Callable[..., Tensor]
+    #: The pymanopt side's problem. It also judges every solver's answer.
+    reference: pymanopt.Problem
+    #: The least cost, where it has a closed form.
+    optimum: float | None = None
+    seed: int | None = None
+
+    def value(self, points: Points) -> float:
+        return float(self.reference.cost(points))
+
+    def slope(self, points: Points) -> float:
+        """The norm of the Riemannian gradient."""
+        return float(self.reference.manifold.norm(points, self.reference.riemannian_gradient(points)))
+
+    def violation(self, points: Points) -> float:
+        factors = self.reference.manifold.manifolds
+        return float(np.max([factor.violation(point) for factor, point in zip(factors, points, strict=True)]))
+
+    def some_direction(self, points: Points) -> Any:
+        """A unit tangent vector with no special alignment. It is the same on every call."""
+        rng, manifold = np.random.default_rng(0), self.reference.manifold
+        noise = [
+            normal(rng, *point.shape) if np.iscomplexobj(point) else rng.normal(size=point.shape) for point in points
+        ]
+        direction = manifold.projection(points, noise)
+        return direction / manifold.norm(points, direction)
+
+
+def product_manifold(manifolds: Sequence[geoopt.Manifold], points: Points) -> pymanopt.manifolds.Product:
+    return pymanopt.manifolds.Product([to_pymanopt(m, point.shape) for m, point in zip(manifolds, points, strict=True)])
+
+
+def reference_problem(
+    product: pymanopt.manifolds.Product,
+    cost: Callable[..., Any],
+    gradient: Callable[..., Any],
+    hessian: Callable[..., Any],
+) -> pymanopt.Problem:
+    """A pymanopt problem from a cost and its Euclidean derivatives on arrays."""
+    declare = pymanopt.function.numpy(product)
+
+    def listed(function: Callable[..., Any]) -> Any:
+        # pymanopt's backends answer for one factor with a bare array, which its own product then refuses.
+        return declare(lambda *arrays: [result] if isinstance(result := function(*arrays), Array) else list(result))
+
+    value = declare(lambda *points: cost(*points))
+    return pymanopt.Problem(product, value, euclidean_gradient=listed(gradient), euclidean_hessian=listed(hessian))
+
+
+def normal(rng: np.random.Generator, *shape: int) -> Array:
+    """Standard complex normal entries."""
+    return (rng.normal(size=shape) + 1j * rng.normal(size=shape)) / np.sqrt(2)

@@ -1,0 +1,184 @@
+"""The manifolds once more, in NumPy, for pymanopt.
+
+This second implementation is deliberate. It shares no code with the first, so their agreement is evidence.
+"""
+
+import abc
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymanopt
+import scipy.linalg
+from pymanopt.manifolds.manifold import RiemannianSubmanifold
+
+from ..manifolds import ComplexEuclid, ComplexSphere, ComplexStiefel, ManifoldLike, as_manifold
+
+Array = np.ndarray
+
+
+def to_pymanopt(manifold: ManifoldLike, shape: Sequence[int]) -> pymanopt.manifolds.manifold.Manifold:
+    """The pymanopt manifold of complex arrays of `shape` that matches `manifold`.
+
+    Batch axes in `shape` make it a product of that many copies.
+    """
+    manifold, shape = as_manifold(manifold), tuple(shape)
+    if not shape or min(shape) < 1 or len(shape) < manifold.ndim:
+        raise ValueError(f"shape needs at least {max(manifold.ndim, 1)} axes for {manifold!r}, none empty; got {shape}")
+    if isinstance(manifold, ComplexEuclid):
+        return Euclid(*shape)
+    if isinstance(manifold, ComplexSphere):
+        return Sphere(shape, manifold.ndim, manifold.radius)
+    if isinstance(manifold, ComplexStiefel):
+        return Stiefel(shape, manifold.retraction)
+    raise TypeError(f"pymanopt has no counterpart of {manifold!r}; pass one of mcnn_bridge's complex manifolds")
+
+
+def adjoint(a: Array) -> Array:
+    return np.swapaxes(a, -1, -2).conj()
+
+
+class Euclid(pymanopt.manifolds.ComplexEuclidean):
+    def violation(self, point: Array) -> float:
+        return 0.0
+
+
+class Submanifold(RiemannianSubmanifold):
+    """What follows from a projection, a nearest point and the metric Re tr(UᴴV)."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], dimension: int) -> None:
+        super().__init__(f"Complex {name} manifold of shape {shape}", dimension)
+        self.ambient = pymanopt.manifolds.ComplexEuclidean(*shape)
+
+    @abc.abstractmethod
+    def nearest(self, array: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def violation(self, point: Array) -> float:
+        """The largest error in the constraint."""
+
+    @property
+    def typical_dist(self) -> float:
+        return math.pi * float(np.linalg.norm(self.nearest(np.ones_like(self.ambient.zero_vector(None)))))
+
+    def inner_product(self, point: Array, tangent_vector_a: Array, tangent_vector_b: Array) -> float:
+        return np.vdot(tangent_vector_a, tangent_vector_b).real
+
+    def norm(self, point: Array, tangent_vector: Array) -> Any:
+        return np.linalg.norm(tangent_vector)
+
+    def dist(self, point_a: Array, point_b: Array) -> float:
+        return self.norm(point_a, self.log(point_a, point_b))
+
+    def to_tangent_space(self, point: Array, vector: Array) -> Array:
+        return self.projection(point, vector)
+
+    def retraction(self, point: Array, tangent_vector: Array) -> Array:
+        return self.nearest(point + tangent_vector)
+
+    def transport(self, point_a: Array, point_b: Array, tangent_vector_a: Array) -> Array:
+        return self.projection(point_b, tangent_vector_a)
+
+    def pair_mean(self, point_a: Array, point_b: Array) -> Array:
+        return self.exp(point_a, self.log(point_a, point_b) / 2)
+
+    def random_point(self) -> Array:
+        return self.nearest(self.ambient.random_point())
+
+    def random_tangent_vector(self, point: Array) -> Array:
+        vector = self.projection(point, self.ambient.random_point())
+        return vector / self.norm(point, vector)
+
+    def zero_vector(self, point: Array) -> Array:
+        return np.zeros_like(point, dtype=complex)
+
+
+class Sphere(Submanifold):
+    """Spheres over the last `ndim` axes, and so circles for `ndim` 0."""
+
+    def __init__(self, shape: tuple[int, ...], ndim: int, radius: float) -> None:
+        count = math.prod(shape[: len(shape) - ndim])
+        super().__init__("sphere" if ndim else "circle", shape, 2 * math.prod(shape) - count)
+        self.axes, self.radius = tuple(range(-ndim, 0)), radius
+
+    def _dots(self, a: Array, b: Array) -> Array:
+        """Inner products on each sphere, in units of the radius."""
+        products = (a.conj() * b).real
+        return (products.sum(self.axes, keepdims=True) if self.axes else products) / self.radius**2
+
+    def _lengths(self, a: Array) -> Array:
+        return np.sqrt(self._dots(a, a))
+
+    def nearest(self, array: Array) -> Array:
+        return array / self._lengths(array)
+
+    def violation(self, point: Array) -> float:
+        return float(np.abs(self._lengths(point) - 1).max())
+
+    def projection(self, point: Array, vector: Array) -> Array:
+        return vector - self._dots(point, vector) * point
+
+    def euclidean_to_riemannian_hessian(
+        self, point: Array, euclidean_gradient: Array, euclidean_hessian: Array, tangent_vector: Array
+    ) -> Array:
+        return self.projection(point, euclidean_hessian - self._dots(point, euclidean_gradient) * tangent_vector)
+
+    def exp(self, point: Array, tangent_vector: Array) -> Array:
+        angle = self._lengths(tangent_vector)
+        return np.cos(angle) * point + np.sinc(angle / np.pi) * tangent_vector
+
+    def _angles(self, a: Array, b: Array) -> Array:
+        return 2 * np.arctan2(self._lengths(a - b), self._lengths(a + b))
+
+    def dist(self, point_a: Array, point_b: Array) -> float:
+        return self.radius * float(np.linalg.norm(self._angles(point_a, point_b)))
+
+    def log(self, point_a: Array, point_b: Array) -> Array:
+        return self.projection(point_a, point_b - point_a) / np.sinc(self._angles(point_a, point_b) / np.pi)
+
+
+class Stiefel(Submanifold):
+    """Orthonormal columns, or rows if wide. Like pymanopt's real one, it has no logarithm."""
+
+    def __init__(self, shape: tuple[int, ...], retraction: str) -> None:
+        short, long = sorted(shape[-2:])
+        super().__init__("Stiefel", shape, math.prod(shape[:-2]) * short * (2 * long - short))
+        self.wide, self.by_qr = shape[-2] < shape[-1], retraction == "qr"
+
+    def _upright(self, array: Array) -> Array:
+        """Transpose a wide matrix to a tall one, and back."""
+        return np.swapaxes(array, -1, -2) if self.wide else array
+
+    def nearest(self, array: Array) -> Array:
+        left, _, right = np.linalg.svd(array, full_matrices=False)
+        return left @ right
+
+    def retraction(self, point: Array, tangent_vector: Array) -> Array:
+        if not self.by_qr:
+            return self.nearest(point + tangent_vector)
+        q, r = np.linalg.qr(self._upright(point + tangent_vector))
+        return self._upright(q * np.exp(1j * np.angle(np.diagonal(r, 0, -2, -1)))[..., None, :])
+
+    def violation(self, point: Array) -> float:
+        x = self._upright(point)
+        return float(np.abs(adjoint(x) @ x - np.eye(x.shape[-1])).max())
+
+    def _times_hermitian_part(self, factor: Array, point: Array, vector: Array) -> Array:
+        product = adjoint(self._upright(point)) @ self._upright(vector)
+        return self._upright(self._upright(factor) @ (product + adjoint(product)) / 2)
+
+    def projection(self, point: Array, vector: Array) -> Array:
+        return vector - self._times_hermitian_part(point, point, vector)
+
+    def euclidean_to_riemannian_hessian(
+        self, point: Array, euclidean_gradient: Array, euclidean_hessian: Array, tangent_vector: Array
+    ) -> Array:
+        bending = self._times_hermitian_part(tangent_vector, point, euclidean_gradient)
+        return self.projection(point, euclidean_hessian - bending)
+
+    def exp(self, point: Array, tangent_vector: Array) -> Array:
+        # The n×n form of the geodesic, where the torch side uses the 2p×2p one.
+        x, u = self._upright(point), self._upright(tangent_vector)
+        outer = scipy.linalg.expm(u @ adjoint(x) - x @ adjoint(u))
+        return self._upright(outer @ x @ scipy.linalg.expm(-adjoint(x) @ u))

@@ -1,0 +1,30 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+# The tensors are small, and the workers share the cores.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    """Every test runs on each device that exists: tensors are created there unless a test says otherwise."""
+    if request.param == "cpu":
+        yield torch.device("cpu")
+    elif request.node.get_closest_marker("cpu_only"):
+        pytest.skip("the test is about the CPU, or starts its own processes")
+    else:
+        with torch.device(request.param) as chosen:
+            yield chosen
+
+
+@pytest.fixture(params=[torch.complex64, torch.complex128], ids=["complex64", "complex128"])
+def dtype(request):
+    return request.param

@@ -1,0 +1,194 @@
+"""What every manifold must satisfy, over precision, batch shape and point shape."""
+
+import copy
+import pickle
+from typing import NamedTuple
+
+import geoopt
+import pytest
+import torch
+
+import mcnn_bridge as mcnn
+from mcnn_bridge.manifolds import KernelView
+from tests.support import C128, close, plain
+
+MATRICES = [(5, 3), (3, 3), (2, 4)]
+CASES = [
+    (mcnn.ComplexEuclid(), (4,)),
+    (mcnn.ComplexEuclid(ndim=2), (2, 3)),
+    (mcnn.ComplexCircle(), (3, 2)),
+    (mcnn.ComplexCircle(radius=0.7), ()),
+    (mcnn.ComplexSphere(ndim=1, radius=3), (4,)),
+    *[(mcnn.ComplexSphere(), shape) for shape in MATRICES],
+    *[(mcnn.ComplexStiefel(kind), shape) for kind in ("polar", "qr") for shape in MATRICES],
+    (mcnn.RealView(mcnn.ComplexCircle()), (3, 2)),
+    (mcnn.RealView(mcnn.ComplexSphere(ndim=1)), (3, 2)),
+    (mcnn.RealView(mcnn.ComplexStiefel()), (4, 2, 2)),
+    (KernelView(mcnn.ComplexStiefel(), (4, 2, 2), groups=2), (4, 2, 2)),
+    (KernelView(mcnn.ComplexSphere(ndim=1), (4, 3, 2), groups=2, transposed=True), (4, 3, 2)),
+]
+over_cases = pytest.mark.parametrize(("manifold", "shape"), CASES, ids=[f"{m!r}-{shape}" for m, shape in CASES])
+
+
+class Sample(NamedTuple):
+    manifold: geoopt.Manifold
+    x: torch.Tensor
+    #: Two tangent vectors of length 0.3, and one that is not tangent.
+    u: torch.Tensor
+    v: torch.Tensor
+    w: torch.Tensor
+
+
+def draw(manifold, shape, dtype):
+    x = plain(manifold.random(shape, dtype=dtype))
+    u, v = (manifold.proju(x, torch.randn_like(x)) for _ in range(2))
+    u, v = (0.3 * t / manifold.norm(x, t, keepdim=True) for t in (u, v))
+    return Sample(manifold, x, u, v, torch.randn_like(x))
+
+
+@pytest.fixture(params=[(), (2, 3)], ids=["single", "batch"])
+def sample(request, manifold, shape, dtype):
+    return draw(manifold, request.param + shape, dtype)
+
+
+def test_every_exported_manifold_has_a_case():
+    exported = {getattr(mcnn, name) for name in mcnn.__all__ if isinstance(getattr(mcnn, name), type)}
+    manifolds = {kind for kind in exported if issubclass(kind, geoopt.Manifold)} - {mcnn.EmbeddedManifold}
+    assert manifolds
+    assert manifolds <= {type(manifold) for manifold, _ in CASES}
+
+
+@over_cases
+class TestEveryManifold:
+    def test_points_and_tangent_vectors(self, sample):
+        m, x, u, v, w = sample
+        for point in (x, m.projx(w), m.retr(x, u), m.expmap(x, 10 * u), m.origin(x.shape, dtype=x.dtype)):
+            assert (point.shape, point.dtype) == (x.shape, x.dtype)
+            m.assert_check_point_on_manifold(point)
+        close(m.projx(x), x)
+        close(m.proju(x, u), u)
+        m.assert_check_vector_on_tangent(x, m.egrad2rgrad(x, w))
+        close(m.inner(x, w - m.proju(x, w), v), 0)
+        assert not m.check_point_on_manifold(x * torch.nan)
+        assert m.check_point_on_manifold(1.01 * x) == isinstance(m, mcnn.ComplexEuclid)
+
+    def test_metric_is_real_and_represents_the_gradient(self, sample):
+        m, x, u, v, w = sample
+        inner = m.inner(x, u, v)
+        assert (inner.dtype, inner.shape) == (x.real.dtype, x.shape[: x.dim() - m.ndim])
+        assert m.inner(x, u, v, keepdim=True).dim() == m.norm(x, u, keepdim=True).dim() == x.dim()
+        close(inner, m.inner(x, v, u))
+        close(m.norm(x, u) ** 2, m.inner(x, u))
+        close(m.inner(x, m.egrad2rgrad(x, w), u).sum(), (w.conj() * u).real.sum())
+        assert (m.component_inner(x, u) >= 0).all()
+        m.assert_check_vector_on_tangent(x, u / m.component_inner(x, u).sqrt(), atol=1e-4)
+
+    def test_logmap_inverts_expmap(self, sample):
+        m, x, u, _, _ = sample
+        y = m.expmap(x, u)
+        close(m.logmap(x, y), u)
+        close(m.dist(x, y), 0.3)
+        close(m.dist2(y, x), 0.09)
+        close(m.dist(x, x), 0)
+        close(m.expmap(x, 0 * u), x)
+
+    def test_transport_and_its_fused_forms(self, sample):
+        m, x, u, v, _ = sample
+        for move, fused, follow in (
+            (m.retr, m.retr_transp, m.transp_follow_retr),
+            (m.expmap, m.expmap_transp, m.transp_follow_expmap),
+        ):
+            y, carried = fused(x, u, v)
+            close(y, move(x, u))
+            close(carried, m.transp(x, y, v))
+            close(carried, follow(x, u, v))
+            m.assert_check_vector_on_tangent(y, carried)
+        close(m.transp(x, x, v), v)
+
+    def test_the_step_in_place_is_the_retraction(self, sample):
+        m, x, _, v, w = sample
+        moved, carried = x.clone(), v.clone()
+        m.step_(moved, w, -0.1, [carried])
+        close(moved, m.retr(x, -0.1 * m.proju(x, w)))
+        m.assert_check_vector_on_tangent(moved, carried)
+
+    def test_batches_broadcast_and_layouts_do_not_matter(self, manifold, shape, dtype):
+        m, x, u, _, w = draw(manifold, (3, *shape), dtype)
+        before = x.clone(), w.clone()
+        strided = torch.stack([w, w], -1).conj_physical()[..., 0].conj()
+        close(m.proju(x, strided), m.proju(x, w))
+        close(m.projx(strided), m.projx(w))
+        close(m.retr(x, u), torch.stack([m.retr(*pair) for pair in zip(x, u, strict=True)]))
+        close(m.proju(x[0], w), torch.stack([m.proju(x[0], each) for each in w]))
+        close(m.proju(x, w[0]), torch.stack([m.proju(each, w[0]) for each in x]))
+        assert m.retr(x[:0], u[:0]).shape == (0, *shape)
+        assert torch.equal(x, before[0]) and torch.equal(w, before[1])
+
+    def test_a_non_finite_point_spoils_only_itself(self, manifold, shape, dtype):
+        m, x, u, _, _ = draw(manifold, (3, *shape), dtype)
+        for poison in (torch.nan, torch.inf):
+            spoiled = u.clone()
+            spoiled[1] = poison
+            for move in (m.retr, m.expmap):
+                result = move(x, spoiled)
+                close(result[::2], move(x, u)[::2])
+                assert not result[1].isfinite().all()
+
+    def test_expmap_is_a_geodesic_and_retr_follows_it_at_first(self, manifold, shape):
+        m, x, u, _, _ = draw(manifold, shape, C128)
+        h = 1e-3
+        before, at, after = (m.expmap(x, (4 + step) * u) for step in (-h, 0, h))
+        close(m.norm(at, (after - before) / (2 * h)), 0.3, 1e-6)
+        # A geodesic is a shortest path between near points, so its midpoint is the point between them.
+        close(m.expmap(before, m.logmap(before, after) / 2), at, 1e-10)
+        if isinstance(m, mcnn.EmbeddedManifold):
+            close(m.proju(at, (after - 2 * at + before) / h**2), 0, 1e-6)
+        close((m.retr(x, h * u) - m.retr(x, -h * u)) / (2 * h), u, 1e-5)
+
+    def test_hessian_is_the_second_derivative_along_geodesics(self, manifold, shape):
+        m, x, u, v, w = draw(manifold, shape, C128)
+
+        def cost(point):
+            return ((point - w).abs() ** 4).sum()
+
+        def second_derivative(t, h=1e-3):
+            return (cost(m.expmap(x, h * t)) - 2 * cost(x) + cost(m.expmap(x, -h * t))) / h**2
+
+        point = x.clone().requires_grad_()
+        (egrad,) = torch.autograd.grad(cost(point), point, create_graph=True)
+        (ehess,) = torch.autograd.grad(egrad, point, u)
+        product = m.ehess2rhess(x, egrad.detach(), ehess, u)
+        m.assert_check_vector_on_tangent(x, product)
+        close(m.inner(x, product, v).sum(), (second_derivative(u + v) - second_derivative(u - v)) / 4, 1e-4)
+
+    @pytest.mark.parametrize("length", [0, 1], ids=["zero step", "step"])
+    def test_derivatives(self, manifold, shape, length):
+        m, x, u, _, _ = draw(manifold, shape, C128)
+        u = (length * u).requires_grad_()
+        for move in (m.retr, m.expmap):
+            assert torch.autograd.gradcheck(lambda t, move=move: move(x, t), u, fast_mode=True)
+        assert torch.autograd.gradgradcheck(lambda t: m.retr(x, t), u, fast_mode=True)
+        (slope,) = torch.autograd.grad(m.dist2(x, m.expmap(x, u)).sum(), u)
+        close(m.egrad2rgrad(x, slope), 2 * u, 1e-8)
+        (slope,) = torch.autograd.grad(m.dist(x, m.retr(x, u)).sum() + m.norm(x, u).sum(), u)
+        assert slope.isfinite().all()
+
+    def test_sampling_follows_the_generator(self, manifold, shape, device):
+        first, second = (manifold.random(2, *shape, generator=torch.Generator(device).manual_seed(1)) for _ in range(2))
+        assert torch.equal(first, second) and not torch.equal(first[0], first[1])
+        assert first.manifold is manifold
+        assert manifold.random(2, *shape, device="meta").is_meta
+
+    def test_copies_are_equal(self, manifold, shape):
+        assert copy.deepcopy(manifold) == pickle.loads(pickle.dumps(manifold)) == manifold
+        assert sum(other == manifold for other in {m for m, _ in CASES}) == 1
+
+    def test_wrong_input_is_refused_with_a_remedy(self, manifold, shape):
+        m, x, u, _, _ = draw(manifold, shape, C128)
+        with pytest.raises(TypeError, match="pass "):
+            m.projx(torch.ones(shape, dtype=torch.int32))
+        with pytest.raises(TypeError, match="convert one"):
+            m.retr(x, u.to(torch.complex64 if u.is_complex() else torch.float32))
+        if m.ndim:
+            with pytest.raises(ValueError, match="shape"):
+                m.projx(x.flatten()[0])

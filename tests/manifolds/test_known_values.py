@@ -1,0 +1,129 @@
+"""Small inputs with known answers, and the edges of the numerical methods."""
+
+import cmath
+import math
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import mcnn_bridge as mcnn
+from tests.support import C64, C128, array, close, normal, orthonormality_error, plain, svd_polar
+
+CIRCLE, SPHERE, STIEFEL = mcnn.ComplexCircle(), mcnn.ComplexSphere(ndim=1), mcnn.ComplexStiefel()
+
+
+def test_a_change_of_phase_is_tangent(dtype):
+    identity = torch.eye(2, dtype=dtype)
+    close(STIEFEL.proju(identity, 1j * identity), 1j * identity)
+    close(SPHERE.inner(identity[0], identity[1], 1j * identity[1]), 0)
+
+
+def test_distances_near_zero_and_at_the_antipode():
+    one = torch.ones((), dtype=C128)
+    assert CIRCLE.dist(one, one * cmath.exp(1e-9j)).item() == pytest.approx(1e-9, rel=1e-12)
+    for manifold, shape in ((CIRCLE, (5,)), (SPHERE, (3, 4))):
+        x = plain(manifold.random(shape, dtype=C128))
+        close(manifold.dist(x, -x), math.pi)
+        close(manifold.expmap(x, manifold.logmap(x, -x)), -x)
+
+
+@pytest.mark.parametrize("manifold", [CIRCLE, SPHERE, STIEFEL, mcnn.ComplexStiefel("qr")], ids=repr)
+def test_projx_of_degenerate_and_extreme_input(manifold, dtype):
+    y = normal(4, 3, dtype=dtype)
+    for degenerate in (0 * y, y[:, :1].expand(4, 3)):
+        assert manifold.constraint_error(manifold.projx(degenerate)).max() < 1e-5
+    for scale in (1e-30, 1e30):
+        close(manifold.projx(scale * y), manifold.projx(y))
+
+
+@pytest.mark.parametrize("manifold", [CIRCLE, SPHERE, STIEFEL], ids=repr)
+def test_real_tensors_are_refused(manifold):
+    with pytest.raises(TypeError, match=r"x\.to\(torch\.complex64\)"):
+        manifold.projx(torch.ones(3, 2))
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 2), (2, 5)])
+def test_the_gradient_through_projx_on_the_manifold_is_the_projection(shape, dtype):
+    x, g = plain(STIEFEL.random(shape, dtype=dtype)).requires_grad_(), normal(*shape, dtype=dtype)
+    (g.conj() * STIEFEL.projx(x)).real.sum().backward()
+    close(x.grad, STIEFEL.proju(x, g))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    shape=st.sampled_from([(1, 1), (3, 3), (7, 2), (2, 7), (20, 20), (40, 40), (90, 33), (30, 8, 4), (130, 130)]),
+    decades=st.integers(-80, 30),
+    dtype=st.sampled_from([C64, C128]),
+    tangent=st.booleans(),
+)
+def test_the_polar_retraction_is_the_svd_s_at_every_step_size(shape, decades, dtype, tangent):
+    torch.manual_seed(decades + 80)
+    x, u = plain(STIEFEL.random(shape, dtype=dtype)), normal(*shape, dtype=dtype)
+    u = STIEFEL.proju(x, u) if tangent else u
+    u = u * 10 ** (decades / 10) / torch.linalg.matrix_norm(u, 2, keepdim=True)
+    result, eps = STIEFEL.retr(x, u), torch.finfo(dtype).eps
+    assert np.abs(array(result) - svd_polar(x + u)).max() < 40 * eps * np.linalg.cond(array(x + u)).max()
+    assert orthonormality_error(result) < 80 * eps
+
+
+@pytest.mark.parametrize("step", [1e-3, 0.5])
+def test_large_matrices_take_the_same_step(step):
+    x = plain(STIEFEL.random(400, 400, dtype=C128))
+    u = step * normal(400, 400) / 20
+    a, b = array(x), array(u)
+    tangent = b - a @ (a.conj().T @ b + b.conj().T @ a) / 2
+    close(STIEFEL.retr(x, STIEFEL.proju(x, u)), svd_polar(a + tangent))
+
+
+def test_no_square_of_the_long_side_is_formed():
+    class Largest(TorchDispatchMode):
+        entries = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            for part in result if isinstance(result, tuple) else [result]:
+                Largest.entries = max(Largest.entries, part.numel() if torch.is_tensor(part) else 0)
+            return result
+
+    for manifold in (STIEFEL, mcnn.ComplexStiefel("qr")):
+        for shape in ((300, 2), (2, 300)):
+            with Largest():
+                x = plain(manifold.random(shape, dtype=C128))
+                u = manifold.proju(x, normal(*shape) / 50)
+                manifold.retr_transp(x, 100 * u, u)
+                manifold.dist(x, manifold.expmap(x, u))
+                manifold.check_point_on_manifold(manifold.origin(shape))
+    assert 600 <= Largest.entries <= 2400
+
+
+def test_the_unitary_logarithm_is_scipy_s():
+    x, y = (plain(STIEFEL.random(5, 5, dtype=C128)) for _ in range(2))
+    close(STIEFEL.logmap(x, y), array(x) @ scipy.linalg.logm(array(x.mH @ y)), 1e-10)
+
+
+def test_a_logarithm_that_does_not_converge_says_so():
+    x = plain(STIEFEL.random(5, 2, dtype=C128))
+    with pytest.raises(RuntimeError, match="did not converge"):
+        STIEFEL.logmap(x, -x)
+
+
+def test_random_points_are_uniform():
+    points = STIEFEL.random(20000, 3, 2, dtype=C128)
+    # Without the fixed phases of R's diagonal, the mean of the first entry would be far from zero.
+    close(points.mean(0), 0, 0.02)
+    close(points.abs().square().mean(0), 1 / 3, 0.02)
+    close(torch.view_as_real(mcnn.ComplexEuclid().random(20000)).var(0), 0.5, 0.02)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda: mcnn.ComplexSphere(radius=0), lambda: mcnn.ComplexSphere(ndim=-1), lambda: mcnn.ComplexStiefel("svd")],
+)
+def test_bad_settings_are_refused(build):
+    with pytest.raises(ValueError, match=r"radius|ndim|retraction"):
+        build()

@@ -1,0 +1,54 @@
+"""What several test files share."""
+
+import numpy as np
+import torch
+
+import mcnn_bridge as mcnn
+
+C64, C128 = torch.complex64, torch.complex128
+OPTIMIZERS = [mcnn.ManifoldSGD, mcnn.ManifoldAdagrad, mcnn.ManifoldRMSprop, mcnn.ManifoldAdam]
+
+
+def normal(*shape, dtype=C128):
+    return torch.randn(shape, dtype=dtype)
+
+
+def plain(tensor):
+    """A copy with no manifold and no graph."""
+    return tensor.detach().clone().as_subclass(torch.Tensor)
+
+
+def array(value):
+    return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def close(actual, expected, tolerance=None):
+    """Assert agreement, by default to a small multiple of the precision of `actual`."""
+    actual, expected = array(actual), array(expected)
+    if tolerance is None:
+        tolerance = 3e-5 if actual.dtype in (np.float32, np.complex64) else 1e-11
+    assert expected.shape in (actual.shape, ())
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def energy(z):
+    return (z.conj() * z).real.sum()
+
+
+def svd_polar(matrix):
+    left, _, right = np.linalg.svd(array(matrix).astype(complex), full_matrices=False)
+    return left @ right
+
+
+def orthonormality_error(matrix):
+    """Measured in NumPy, on the short side."""
+    a = array(matrix).astype(complex)
+    a = a if a.shape[-2] <= a.shape[-1] else a.swapaxes(-1, -2)
+    return np.abs(a @ a.conj().swapaxes(-1, -2) - np.eye(a.shape[-2])).max()
+
+
+def train(optimizer, loss, steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
