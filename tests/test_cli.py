@@ -53,9 +53,10 @@ def test_bad_arguments_are_refused_before_any_work(bad, capsys):
 def test_import_is_light_and_changes_nothing():
     program = """
 import sys, warnings, geoopt, numpy, torch
+from torch.optim.optimizer import _global_optimizer_pre_hooks as hooks
 def state():
     return (torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist(), torch.get_default_dtype(),
-            torch.get_num_threads(), torch.is_grad_enabled(), list(warnings.filters), numpy.geterr())
+            torch.get_num_threads(), torch.is_grad_enabled(), len(hooks), list(warnings.filters), numpy.geterr())
 before = state()
 import mcnn_bridge
 assert state() == before

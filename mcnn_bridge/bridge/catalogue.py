@@ -38,7 +38,7 @@ def _residual(xp: Any, x: Any, a: Any, b: Any) -> Any:
     return _energy(xp, a @ x - b)
 
 
-def _negative_quadratic(xp: Any, x: Any, a: Any) -> Any:
+def negative_quadratic(xp: Any, x: Any, a: Any) -> Any:
     return -xp.sum(xp.real(xp.conj(x) * (a @ x)))
 
 
@@ -96,7 +96,7 @@ def constant_modulus(rng: Generator, n: int) -> Recipe:
 def dominant_eigenvector(rng: Generator, n: int) -> Recipe:
     """max xᴴAx over unit vectors."""
     a, largest = _gapped(rng, n, 1)
-    return Recipe(_negative_quadratic, (a,), [(ComplexSphere(ndim=1), (n,))], -largest)
+    return Recipe(negative_quadratic, (a,), [(ComplexSphere(ndim=1), (n,))], -largest)
 
 
 def fixed_power_fit(rng: Generator, n: int) -> Recipe:
@@ -133,7 +133,7 @@ def rectangular_procrustes(rng: Generator, n: int) -> Recipe:
 def invariant_subspace(rng: Generator, n: int) -> Recipe:
     """max tr(XᴴAX) over orthonormal columns."""
     a, total = _gapped(rng, n, _columns(n))
-    return Recipe(_negative_quadratic, (a,), [(ComplexStiefel(), (n, _columns(n)))], -total)
+    return Recipe(negative_quadratic, (a,), [(ComplexStiefel(), (n, _columns(n)))], -total)
 
 
 CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {

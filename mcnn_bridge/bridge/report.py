@@ -100,6 +100,8 @@ class Report:
         for family in ("mcnn_bridge", "pymanopt"):
             if not any(run.converged for run in self.runs if run.family == family):
                 faults.append(f"no solver from {family} converged")
+        if self.closed_form and all(run.outcome != Outcome.AGREES for run in self.runs):
+            faults.append("no solver reaches the closed form")
         return faults
 
     @property

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import geoopt
 import torch
@@ -10,6 +10,7 @@ from geoopt.utils import size2shape
 from torch import Tensor
 
 from .._linalg import complex_dtype, real_inner, real_norm, squared_modulus
+from .compile_guard import guard_compiled_steps
 
 Verdict = tuple[bool, str | None]
 # Maps a tangent vector u and the Euclidean Hessian applied to u, to the Riemannian Hessian applied to u.
@@ -29,6 +30,12 @@ class EmbeddedManifold(geoopt.Manifold):
     reversible = False
     #: The parallel transport of v from x to y along the shortest path, where it has a closed form.
     parallel_transport: Callable[..., Tensor] | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here, unpickling passes too, and importing the package changes nothing.
+        if not torch.compiler.is_compiling():
+            guard_compiled_steps(EmbeddedManifold)
+        return super().__new__(cls)
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """Which manifold an argument or a parameter stands for, and whether it suits a tensor."""
 
+import functools
 from typing import TypeAlias
 
 import geoopt
@@ -10,7 +11,7 @@ from .euclid import ComplexEuclid
 
 ManifoldLike: TypeAlias = geoopt.Manifold | type[geoopt.Manifold]
 
-_FREE = ComplexEuclid()
+_free = functools.cache(ComplexEuclid)
 # These accept complex tensors and answer wrongly.
 _REAL_ONLY = (
     geoopt.BirkhoffPolytope,
@@ -37,7 +38,7 @@ def manifold_of(parameter: Tensor) -> geoopt.Manifold | None:
     manifold = getattr(parameter, "manifold", None)
     # geoopt.Euclidean is what a ManifoldParameter gets when none is named.
     if (manifold is None or type(manifold) is geoopt.Euclidean) and parameter.is_complex():
-        return _FREE
+        return _free()
     return manifold
 
 

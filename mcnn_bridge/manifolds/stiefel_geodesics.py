@@ -89,13 +89,17 @@ def _unitary_log(m: Tensor) -> Tensor:
 def _shoot(x: Tensor, y: Tensor, proju: Callable[[Tensor, Tensor], Tensor], tolerance: float) -> tuple[Tensor, Tensor]:
     """Aim at Y, carry the miss back along the geodesic, and add it to the velocity, until it vanishes."""
     u = proju(x, y - x)
+    size = torch.full_like(x.detach().real[..., 0, 0], math.inf)
+    settled = size < 0
     for _ in range(_MAX_SHOTS):
         stations = _geodesic(x, u, _STATIONS)
         miss = y - stations[-1]
         for station in reversed(stations):
             miss = proju(station, miss)
         u = proju(x, u + miss)
-        size = real_norm(miss.detach(), 2)
-        if not (size > tolerance).any():
+        before, size = size, real_norm(miss.detach(), 2)
+        # The miss ends at a floor of rounding errors, which depends on the pair.
+        settled |= (size <= tolerance) | ((size >= before) & (size < 100 * tolerance))
+        if (settled | size.isnan()).all():
             break
-    return u, size <= tolerance
+    return u, settled

@@ -140,23 +140,31 @@ class Constrained(KeepsComplex):
         manifold = self.__dict__.get("_manifolds", {}).get(name)
         return manifold is not None and not isinstance(manifold, ComplexEuclid)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter) and self._restricts(name):
+    def _refuse_replacing(self, name: str) -> None:
+        if self._restricts(name):
             raise TypeError(
-                f"{name} is constrained, so it cannot be replaced by a computed tensor, as pruning and "
-                f"weight norm do. To set its value, use `with torch.no_grad(): module.{name}.copy_(value)`"
+                f"{name} is constrained, so it cannot be replaced, as pruning, parametrizations and FSDP do. "
+                f"To set its value, use `with torch.no_grad(): module.{name}.copy_(value)`; to release it, "
+                f"constrain(module, {name!r}, ComplexEuclid); and for many machines, DistributedDataParallel"
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+            self._refuse_replacing(name)
+        elif name == "_is_fsdp_managed_module":
+            # FSDP sets this mark before it flattens the parameters.
+            for each in self._manifolds:
+                self._refuse_replacing(each)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if self._restricts(name):
-            raise TypeError(
-                f"{name} is constrained, so it cannot be removed, as parametrizations and FSDP do. "
-                f"Release it first with constrain(module, {name!r}, ComplexEuclid), or use DistributedDataParallel"
-            )
+        self._refuse_replacing(name)
         super().__delattr__(name)
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        if name.endswith("_orig"):
+            # Pruning starts so, and goes round the other checks.
+            self._refuse_replacing(name.removesuffix("_orig"))
         manifold = self.__dict__.get("_manifolds", {}).get(name)
         if manifold is None or not isinstance(param, torch.nn.Parameter):
             return super().register_parameter(name, param)

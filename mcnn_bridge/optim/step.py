@@ -25,15 +25,20 @@ class _Foreign:
 
     def __init__(self, manifold: geoopt.Manifold) -> None:
         self.manifold = manifold
-        self.proju, self.egrad2rgrad = manifold.proju, manifold.egrad2rgrad
+        self.egrad2rgrad = manifold.egrad2rgrad
+
+    def proju(self, x: Tensor, u: Tensor) -> Tensor:
+        # `component_inner` keeps directions tangent, and the canonical Stiefel's `proju` would change even those.
+        return u
 
     def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
         return self.manifold.component_inner(x, u).real
 
     def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
-        moved = self.manifold.retr(x, scale * self.proju(x, direction))
+        step = scale * direction
+        moved = self.manifold.retr(x, step)
         for vector in carried:
-            vector.copy_(self.manifold.transp(x, moved, vector))
+            vector.copy_(self.manifold.transp_follow_retr(x, step, vector))
         x.copy_(moved)
 
 
@@ -162,7 +167,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             egrad = egrad.add(x, alpha=decay)
         direction, rate = self._direction(group, geometry, x, egrad, state)
         if decay and decoupled and rate:
-            direction = direction.add(x, alpha=decay * float(group["lr"]) / rate)
+            direction = direction.add(geometry.egrad2rgrad(x, x), alpha=decay * float(group["lr"]) / rate)
         geometry.step_(x, direction, -rate, [state[key] for key in self._carried if key in state])
 
 

@@ -1,0 +1,38 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.distributed import ranks
+from tests.support import orthonormality_error
+
+pytestmark = pytest.mark.cpu_only
+
+
+def torchrun(script, *arguments, cwd=None):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    subprocess.run([*launch, f"--master-port={port}", script, *arguments], check=True, timeout=180, cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def findings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    torchrun(ranks.__file__, folder)
+    return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
+
+
+def test_ranks_hold_the_weights_of_one_process_on_the_joined_batch(findings):
+    first, second = (each["weights"] for each in findings)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, ranks.fit(ranks.build(0), ranks.samples()).state_dict(), rtol=1e-9, atol=1e-9)
+    assert orthonormality_error(first["0.weight"].flatten(1)) < 1e-13
+
+
+@pytest.mark.parametrize("kind", ["fully_shard", "FSDP"])
+def test_sharding_is_refused(findings, kind):
+    assert "DistributedDataParallel" in findings[0][kind]

@@ -1,0 +1,281 @@
+"""Each ordinary thing that is done to a model keeps the constraint, or stops with a clear error."""
+
+import copy
+import pickle
+
+import geoopt
+import pytest
+import torch
+from torch.nn.utils import parametrizations, prune
+from torch.optim.swa_utils import AveragedModel
+
+import mcnn_bridge as mcnn
+from tests.support import C64, C128, close, energy, normal, orthonormality_error, train
+
+
+class Own(torch.nn.Module):
+    """A user's module, with real state beside the complex weight and a conjugate in its forward."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(4, 3, 2, 2, dtype=C64).flatten(1))
+        self.gain = torch.nn.Parameter(torch.ones(()))
+        self.register_buffer("shift", torch.full((4,), 1j))
+        self.reset_parameters()
+
+    def reset_parameters(self):
+        torch.nn.init.normal_(self.weight)
+        torch.nn.init.ones_(self.gain)
+        torch.nn.init.constant_(self.shift, 1j)
+
+    def forward(self, x):
+        return self.gain * x.flatten(1) @ self.weight.mH + self.shift
+
+
+BUILDERS = {
+    "layer": lambda: mcnn.ManifoldConv2d(3, 4, 2, manifold=mcnn.ComplexStiefel),
+    "torch's": lambda: mcnn.constrain(torch.nn.Conv2d(3, 4, 2, dtype=C64), "weight", mcnn.ComplexStiefel),
+    "own": lambda: mcnn.constrain(Own(), "weight", mcnn.ComplexStiefel),
+}
+
+
+@pytest.fixture(params=BUILDERS)
+def build(request):
+    return lambda: torch.nn.Sequential(BUILDERS[request.param]())
+
+
+def error(model):
+    return orthonormality_error(model[0].weight.flatten(1))
+
+
+def loss(model):
+    return energy(model(torch.arange(24).reshape(2, 3, 2, 2).mul(1j).exp().to(model[0].weight)) - 1)
+
+
+def assert_trains_on_the_manifold(model):
+    assert error(model) < 1e-5
+    for kind in (mcnn.ManifoldAdam, geoopt.optim.RiemannianAdam):
+        before = loss(model)
+        train(kind(model.parameters(), lr=0.02), lambda: loss(model), 3)
+        assert loss(model) < before and error(model) < 1e-5
+
+
+def reset(model):
+    model[0].reset_parameters()
+    return model
+
+
+def on_meta(build):
+    with torch.device("meta"):
+        return build()
+
+
+def loaded(model, source, **options):
+    model.load_state_dict(source.state_dict(), **options)
+    return model
+
+
+def assigned(model):
+    model[0].weight = torch.nn.Parameter(model[0].weight.detach().clone())
+    return model
+
+
+ACTIONS = {
+    "deepcopy": lambda build: copy.deepcopy(build()),
+    "pickle": lambda build: pickle.loads(pickle.dumps(build())),
+    "reset": lambda build: reset(build()),
+    "to_empty": lambda build: reset(on_meta(build).to_empty(device=torch.get_default_device())),
+    "via meta": lambda build: loaded(build().to("meta").to_empty(device=torch.get_default_device()), build()),
+    "to the cpu": lambda build: build().cpu(),
+    "assign": lambda build: loaded(on_meta(build), build(), assign=True),
+    "new parameter": lambda build: assigned(build()),
+    "channels last": lambda build: build().to(memory_format=torch.channels_last),
+    "double": lambda build: build().double(),
+    "freeze and thaw": lambda build: build().requires_grad_(False).requires_grad_(True),
+}
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_copying_and_moving(build, action):
+    assert_trains_on_the_manifold(ACTIONS[action](build))
+
+
+@pytest.mark.parametrize("flag", ["overwrite", "swap"])
+def test_torch_s_future_ways_of_converting(build, flag):
+    switch = getattr(torch.__future__, f"set_{flag}_module_params_on_conversion")
+    switch(True)
+    try:
+        model = loaded(build().double(), build())
+    finally:
+        switch(False)
+    assert_trains_on_the_manifold(model)
+
+
+def test_skip_init():
+    layer = torch.nn.utils.skip_init(mcnn.ManifoldConv2d, 3, 4, 2, manifold=mcnn.ComplexStiefel)
+    assert_trains_on_the_manifold(reset(torch.nn.Sequential(layer)))
+
+
+CASTS = {
+    "double": lambda model: model.double(),
+    "to float64": lambda model: model.to(torch.float64),
+    "to complex128": lambda model: model.to(C128),
+    "type": lambda model: model.type(torch.float64),
+}
+
+
+@pytest.mark.parametrize("cast", CASTS)
+def test_casts_change_the_precision_and_nothing_else(build, cast):
+    model = build()
+    loss(model).backward()
+    before, grad = copy.deepcopy(model.state_dict()), model[0].weight.grad.clone()
+    for key, value in CASTS[cast](model).state_dict().items():
+        assert value.dtype == (C128 if before[key].is_complex() else torch.float64)
+        close(value, before[key], 0)
+    close(model[0].weight.grad, grad, 0)
+    for key, value in model.float().state_dict().items():
+        assert torch.equal(value, before[key]) and value.dtype == before[key].dtype
+
+
+@pytest.mark.parametrize("cast", ["half", "bfloat16"])
+def test_half_precision_is_refused_and_changes_nothing(build, cast):
+    model = build()
+    with pytest.raises(TypeError, match="complex64"):
+        getattr(model, cast)()
+    assert {p.dtype for p in model.parameters()} <= {C64, torch.float32}
+    assert_trains_on_the_manifold(model)
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda layer: prune.random_unstructured(layer, "weight", 0.5),
+        parametrizations.spectral_norm,
+        torch.nn.utils.spectral_norm,
+        lambda layer: setattr(layer, "weight", torch.nn.Parameter(layer.weight.real.detach())),
+    ],
+    ids=["prune", "parametrization", "spectral_norm", "real weight"],
+)
+def test_replacing_the_weight_is_refused_and_changes_nothing(build, replace):
+    model = build()
+    keys = list(model.state_dict())
+    with pytest.raises(TypeError, match="constrained"):
+        replace(model[0])
+    assert list(model.state_dict()) == keys
+    assert_trains_on_the_manifold(model)
+
+
+def averaged(build):
+    average = AveragedModel(build())
+    for _ in range(2):
+        average.update_parameters(build())
+    return average.module
+
+
+def by_torch_sgd(build):
+    model = build()
+    train(torch.optim.SGD(model.parameters(), lr=0.05), lambda: loss(model), 1)
+    return model
+
+
+@pytest.mark.parametrize("spoil", [averaged, by_torch_sgd])
+def test_a_weight_that_the_user_took_off_is_named_until_projected(build, spoil):
+    model, fresh = spoil(build), build()
+    message = rf"0\.weight is off .* error is {error(model):.2g}\..*project_"
+    with pytest.warns(mcnn.OffManifoldWarning, match=message):
+        model.eval()
+    with pytest.warns(mcnn.OffManifoldWarning, match=message):
+        state = model.state_dict()
+    with pytest.warns(mcnn.OffManifoldWarning, match=message):
+        fresh.load_state_dict(state)
+    assert torch.equal(fresh[0].weight, model[0].weight)
+    assert_trains_on_the_manifold(mcnn.project_(fresh).eval())
+
+
+def test_tied_weights_stay_tied():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3, dtype=C64), torch.nn.Linear(3, 3, dtype=C64))
+    model[1].weight = model[0].weight
+    model = copy.deepcopy(mcnn.constrain(model, "0.weight", mcnn.ComplexStiefel))
+    train(mcnn.ManifoldSGD(model.parameters(), lr=0.1), lambda: energy(model(normal(3, dtype=C64)) - 1), 2)
+    assert model[0].weight is model[1].weight and error(model) < 1e-5
+
+
+def test_function_transforms(build):
+    model, x = build(), normal(5, 1, 3, 2, 2, dtype=C64)
+
+    def cost(parameters, sample):
+        return energy(torch.func.functional_call(model, parameters, sample))
+
+    per_sample = torch.func.vmap(torch.func.grad(cost), (None, 0))(dict(model.named_parameters()), x)
+    energy(model(x[3])).backward()
+    close(per_sample["0.weight"][3], model[0].weight.grad)
+    assert_trains_on_the_manifold(model)
+
+
+def test_retractions_under_vmap_and_grad():
+    stiefel, target = mcnn.ComplexStiefel(), normal(4, 2)
+    x = stiefel.random(3, 4, 2, dtype=C128).data
+    slopes = torch.func.vmap(torch.func.grad(lambda y: (target.conj() * stiefel.projx(y)).real.sum()))(x)
+    close(slopes, stiefel.proju(x, target))
+    close(torch.func.jvp(stiefel.projx, (x,), (target.expand_as(x),))[1], slopes)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", [mcnn.ManifoldAdam, mcnn.ManifoldSGD, geoopt.optim.RiemannianAdam])
+@pytest.mark.parametrize("part", ["forward", "step", "whole"])
+def test_compiled_training_is_eager_training(build, kind, part):
+    torch.compiler.reset()
+    models = [build()]
+    models.append(copy.deepcopy(models[0]))
+    for model, compiled in zip(models, (None, part), strict=True):
+        optimizer = kind(model.parameters(), lr=0.01)
+        if kind is geoopt.optim.RiemannianAdam:
+            optimizer.step = torch.compiler.disable(optimizer.step)
+
+        def wrap(name, function, compiled=compiled):
+            return torch.compile(function, backend="aot_eager") if name == compiled else function
+
+        forward, step = wrap("forward", loss), wrap("step", lambda optimizer=optimizer: optimizer.step())
+
+        def whole(model=model, optimizer=optimizer, forward=forward, step=step):
+            optimizer.zero_grad()
+            forward(model).backward()
+            step()
+
+        for _ in range(3):
+            wrap("whole", whole)()
+    assert error(models[1]) < 1e-5
+    close(models[1][0].weight, models[0][0].weight)
+
+
+@pytest.mark.parametrize("kind", [geoopt.optim.RiemannianAdam, geoopt.optim.RiemannianSGD])
+def test_a_compiled_step_of_geoopt_s_is_refused(build, kind):
+    torch.compiler.reset()
+    model = build()
+    optimizer = kind(model.parameters(), lr=0.01)
+
+    def whole():
+        loss(model).backward()
+        optimizer.step()
+
+    for step in (whole, optimizer.step):
+        with pytest.raises(RuntimeError, match="would ignore the manifolds"):
+            torch.compile(step, backend="aot_eager")()
+    assert_trains_on_the_manifold(model)
+
+
+def test_schedulers_and_accumulation(build):
+    models, x = [build()], normal(4, 3, 2, 2, dtype=C64)
+    models.append(copy.deepcopy(models[0]))
+    for model, chunks in zip(models, (1, 4), strict=True):
+        optimizer = mcnn.ManifoldSGD(model.parameters(), momentum=0.9)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=8)
+        for _ in range(7):
+            optimizer.zero_grad(set_to_none=False)
+            for chunk in x.chunk(chunks):
+                energy(model(chunk) - 1).backward()
+            mcnn.clip_grad_norm_(model.parameters(), 5)
+            optimizer.step()
+            schedule.step()
+    close(models[0][0].weight, models[1][0].weight)
+    assert error(models[1]) < 1e-5
