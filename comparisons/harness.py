@@ -3,14 +3,18 @@
 import json
 import statistics
 import time
+import weakref
 from pathlib import Path
 
+import torch
 from tabulate import tabulate
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 RESULTS = Path(__file__).parent / "results"
 
 
-def race(contenders, rounds=5, seconds=0.02):
+def race(contenders, rounds=5, seconds=0.02, warm_up=True):
     """The median seconds per call of each contender, timed by turns so that noise falls on all alike.
 
     A contender may return a dict with the key "seconds", to leave its own set-up out of the time.
@@ -22,15 +26,41 @@ def race(contenders, rounds=5, seconds=0.02):
         elapsed = time.perf_counter() - start
         return result["seconds"] if isinstance(result, dict) and "seconds" in result else elapsed
 
-    for call in contenders.values():
-        call()
-    # All make the same number of calls, so optimizers are compared over the same steps.
-    repeats = max(1, int(seconds / max(timed(call) for call in contenders.values())))
+    repeats = 1
+    if warm_up:
+        for call in contenders.values():
+            call()
+        # All make the same number of calls, so optimizers are compared over the same steps.
+        repeats = max(1, int(seconds / max(timed(call) for call in contenders.values())))
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             samples[name].append(sum(timed(call) for _ in range(repeats)) / repeats)
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def peak_megabytes(call):
+    """The most memory that tensors made by `call` hold at one time."""
+
+    class Counter(TorchDispatchMode):
+        held = peak = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            given = {each.untyped_storage().data_ptr() for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)}
+            for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
+                if storage.data_ptr() not in given:
+                    self.count(storage.nbytes())
+                    weakref.finalize(storage, self.count, -storage.nbytes())
+            return result
+
+        def count(self, size):
+            self.held += size
+            self.peak = max(self.peak, self.held)
+
+    with Counter() as counter:
+        call()
+    return counter.peak / 1e6
 
 
 def result_path(name):

@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from geoopt import ManifoldParameter
 
-from . import nn
-from .manifolds import ComplexCircle, ComplexEuclid, ComplexSphere, ComplexStiefel, EmbeddedManifold, RealView
+from . import nn, wirtinger
+from .manifolds import (
+    ComplexCircle,
+    ComplexEuclid,
+    ComplexGrassmann,
+    ComplexSphere,
+    ComplexStiefel,
+    EmbeddedManifold,
+    RealView,
+)
 from .nn import (
     ManifoldConv,
     ManifoldConv1d,
@@ -18,16 +26,19 @@ from .nn import (
     project_,
 )
 from .optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD, clip_grad_norm_
+from .solvers import GradientReport, Result, Status, check_gradient, minimize
 
 if TYPE_CHECKING:
-    from .bridge import to_pymanopt
+    from .bridge import crosscheck, to_pymanopt
 
 __all__ = [
     "ComplexCircle",
     "ComplexEuclid",
+    "ComplexGrassmann",
     "ComplexSphere",
     "ComplexStiefel",
     "EmbeddedManifold",
+    "GradientReport",
     "ManifoldAdagrad",
     "ManifoldAdam",
     "ManifoldConv",
@@ -40,16 +51,22 @@ __all__ = [
     "ManifoldSGD",
     "OffManifoldWarning",
     "RealView",
+    "Result",
+    "Status",
+    "check_gradient",
     "clip_grad_norm_",
     "constrain",
+    "crosscheck",
+    "minimize",
     "nn",
     "project_",
     "to_pymanopt",
+    "wirtinger",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # The bridge imports pymanopt, which most programs never need.
-    if name in ("to_pymanopt",):
+    if name in ("crosscheck", "to_pymanopt"):
         return getattr(importlib.import_module(".bridge", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

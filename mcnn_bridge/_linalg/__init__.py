@@ -5,6 +5,7 @@ from .products import add_product, add_times_small, product, small_product
 from .qr import householder_factor, qr_factor
 from .real import (
     as_real,
+    chirp,
     complex_dtype,
     constant,
     is_untracked,
@@ -19,6 +20,7 @@ __all__ = [
     "add_product",
     "add_times_small",
     "as_real",
+    "chirp",
     "complex_dtype",
     "constant",
     "householder_factor",

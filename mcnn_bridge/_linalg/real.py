@@ -35,6 +35,11 @@ def constant(value: float, dtype: torch.dtype) -> Tensor:
     return torch.tensor(value, dtype=dtype, device="cpu")
 
 
+def chirp(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Real numbers that line up with nothing in particular, and that use up no random state."""
+    return torch.arange(1, count + 1, dtype=torch.float64, device="cpu").square_().sin_().to(device, dtype)
+
+
 def as_real(z: Tensor) -> Tensor:
     """`z` with a last axis (Re, Im); a real tensor gets a last axis of one."""
     return torch.view_as_real(z.resolve_conj()) if z.is_complex() else z.unsqueeze(-1)

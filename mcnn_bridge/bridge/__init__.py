@@ -4,6 +4,7 @@ from .catalogue import CATALOGUE, build_problem
 from .compare import compare
 from .reference import to_pymanopt
 from .report import Outcome, Report, Run, load_reports, save_reports
+from .user_cost import crosscheck
 
 __all__ = [
     "CATALOGUE",
@@ -12,6 +13,7 @@ __all__ = [
     "Run",
     "build_problem",
     "compare",
+    "crosscheck",
     "load_reports",
     "save_reports",
     "to_pymanopt",

@@ -4,7 +4,7 @@ Each cost is one formula over `xp`, which is torch on one side and autograd.nump
 fixed, so that the optimizers with a learning rate converge in about as many steps at every size.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import autograd.numpy
@@ -15,7 +15,7 @@ import scipy.optimize
 import torch
 from numpy.random import Generator
 
-from ..manifolds import ComplexCircle, ComplexEuclid, ComplexSphere, ComplexStiefel
+from ..manifolds import ComplexCircle, ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel
 from .problem import Problem, normal, product_manifold, reference_problem
 from .reference import Array, adjoint
 
@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
     #: Called as cost(xp, *points, *data).
     cost: Callable[..., Any]
     data: tuple[Array, ...]
-    factors: list[tuple[geoopt.Manifold, tuple[int, ...]]]
+    factors: Sequence[tuple[geoopt.Manifold, tuple[int, ...]]]
     optimum: float | None
 
 
@@ -136,6 +136,27 @@ def invariant_subspace(rng: Generator, n: int) -> Recipe:
     return Recipe(negative_quadratic, (a,), [(ComplexStiefel(), (n, _columns(n)))], -total)
 
 
+def principal_subspace(rng: Generator, n: int) -> Recipe:
+    """The invariant subspace again, as a subspace."""
+    return invariant_subspace(rng, n)._replace(factors=[(ComplexGrassmann(), (n, _columns(n)))])
+
+
+def subspace_fit(rng: Generator, n: int) -> Recipe:
+    """min ‖A − AXᴴX‖² over the row spaces X, which leaves the small singular values of A."""
+    square, kept = _gapped(rng, n, _columns(n))
+    a = adjoint(np.linalg.cholesky(square))
+    factors = [(ComplexGrassmann(), (_columns(n), n))]
+    return Recipe(lambda xp, x, a: _energy(xp, a - a @ xp.conj(x).T @ x), (a,), factors, np.trace(square).real - kept)
+
+
+def singular_pair(rng: Generator, n: int) -> Recipe:
+    """min ‖A − u vᵀ‖² over a unit u and a free v: a product of manifolds."""
+    square, largest = _gapped(rng, n, 1)
+    factors = [(ComplexSphere(ndim=1), (n,)), (ComplexEuclid(), (n,))]
+    optimum = np.trace(square).real - largest
+    return Recipe(lambda xp, u, v, a: _energy(xp, a - xp.outer(u, v)), (np.linalg.cholesky(square),), factors, optimum)
+
+
 CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
     recipe.__name__.replace("_", "-"): recipe
     for recipe in (
@@ -148,6 +169,9 @@ CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
         procrustes,
         rectangular_procrustes,
         invariant_subspace,
+        principal_subspace,
+        subspace_fit,
+        singular_pair,
     )
 }
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from ..solvers import check_gradient
 from .contenders import CONTENDERS, Contender, Scales, Trace, solve_classically
 from .problem import Points, Problem
 from .report import Outcome, Report, Run
@@ -50,6 +51,7 @@ def compare(
     fall = max(problem.value(problem.start), problem.value(probe)) - least
     unit = max(abs(least), 1e-3 * fall) or 1.0
     symmetries = find_symmetries(problem)
+    differences = check_gradient(problem.cost, tuple(problem.tensors(probe)), problem.manifolds)
 
     def judge(contender: Contender, trace: Trace, elapsed: float) -> Run:
         cost, violation = problem.value(trace.points), problem.violation(trace.points)
@@ -89,6 +91,7 @@ def compare(
         closed_form=problem.optimum is not None,
         symmetry=", ".join(symmetries),
         gradient_error=_gradient_error(problem, probe),
+        gradient_fault=None if differences.ok else differences.message,
         strict=strict,
         runs=list(map(judge, contenders, traces, seconds)),
     )
@@ -123,7 +126,7 @@ def _curvature(problem: Problem, points: Points) -> float:
 
 def _gradient_error(problem: Problem, points: Points) -> float:
     """The relative difference between the two sides' Riemannian gradients."""
-    tensors = [torch.tensor(point, requires_grad=True) for point in points]
+    tensors = [tensor.requires_grad_() for tensor in problem.tensors(points)]
     with torch.enable_grad():
         egrads = torch.autograd.grad(problem.cost(*tensors), tensors, materialize_grads=True)
     triples = zip(problem.manifolds, tensors, egrads, strict=True)

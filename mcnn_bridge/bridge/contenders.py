@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD
+from ..solvers import METHODS, minimize
 from .problem import Points, Problem, reference_problem
 
 #: The relative cost to which converged solvers agree.
@@ -88,6 +89,17 @@ def solve_classically(name: str, problem: Problem, start: Points, slope: float) 
 
 
 @dataclass(frozen=True)
+class Minimizer(Contender):
+    """One method of `minimize`, with its default settings."""
+
+    method: str
+
+    def solve(self, problem: Problem, scales: Scales) -> Trace:
+        result = minimize(problem.cost, tuple(problem.tensors(problem.start)), problem.manifolds, method=self.method)
+        return Trace([x.numpy(force=True) for x in result.x], result.history.tolist())
+
+
+@dataclass(frozen=True)
 class Stepper(Contender):
     """A torch optimizer, from our package or from geoopt."""
 
@@ -97,8 +109,8 @@ class Stepper(Contender):
 
     def solve(self, problem: Problem, scales: Scales) -> Trace:
         points = [
-            geoopt.ManifoldParameter(torch.tensor(point), manifold=manifold)
-            for point, manifold in zip(problem.start, problem.manifolds, strict=True)
+            geoopt.ManifoldParameter(point, manifold=manifold)
+            for point, manifold in zip(problem.tensors(problem.start), problem.manifolds, strict=True)
         ]
         optimizer, costs = self.build(list(points), scales), []
 
@@ -114,7 +126,7 @@ class Stepper(Contender):
                 break
             if not self._advance(optimizer, closure):
                 break
-        return Trace([point.detach().numpy() for point in points], costs)
+        return Trace([point.numpy(force=True) for point in points], costs)
 
     def _advance(self, optimizer: Any, closure: Callable[[], float]) -> bool:
         optimizer.step()
@@ -162,6 +174,7 @@ def _line_search(points: list[Tensor], scales: Scales) -> Any:
 
 
 CONTENDERS: list[Contender] = [
+    *(Minimizer("mcnn_bridge", f"minimize {method}", method) for method in METHODS),
     Stepper("mcnn_bridge", "ManifoldSGD", _with_momentum(ManifoldSGD)),
     Stepper("mcnn_bridge", "ManifoldAdagrad", _adaptive(ManifoldAdagrad, 1.0), tolerance=1e-6),
     Stepper("mcnn_bridge", "ManifoldRMSprop", _adaptive(ManifoldRMSprop, 0.2), decay=1e-5, tolerance=1e-6),

@@ -7,6 +7,7 @@ from typing import Any
 import geoopt
 import numpy as np
 import pymanopt
+import torch
 from torch import Tensor
 
 from .reference import Array, to_pymanopt
@@ -28,6 +29,11 @@ class Problem:
     #: The least cost, where it has a closed form.
     optimum: float | None = None
     seed: int | None = None
+    #: Where the torch side runs.
+    device: torch.device | str = "cpu"
+
+    def tensors(self, points: Points) -> list[Tensor]:
+        return [torch.tensor(np.ascontiguousarray(point), device=self.device) for point in points]
 
     def value(self, points: Points) -> float:
         return float(self.reference.cost(points))

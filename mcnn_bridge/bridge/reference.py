@@ -13,7 +13,7 @@ import pymanopt
 import scipy.linalg
 from pymanopt.manifolds.manifold import RiemannianSubmanifold
 
-from ..manifolds import ComplexEuclid, ComplexSphere, ComplexStiefel, ManifoldLike, as_manifold
+from ..manifolds import ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel, ManifoldLike, as_manifold
 
 Array = np.ndarray
 
@@ -30,6 +30,8 @@ def to_pymanopt(manifold: ManifoldLike, shape: Sequence[int]) -> pymanopt.manifo
         return Euclid(*shape)
     if isinstance(manifold, ComplexSphere):
         return Sphere(shape, manifold.ndim, manifold.radius)
+    if isinstance(manifold, ComplexGrassmann):
+        return Grassmann(shape)
     if isinstance(manifold, ComplexStiefel):
         return Stiefel(shape, manifold.retraction)
     raise TypeError(f"pymanopt has no counterpart of {manifold!r}; pass one of mcnn_bridge's complex manifolds")
@@ -143,7 +145,7 @@ class Stiefel(Submanifold):
 
     def __init__(self, shape: tuple[int, ...], retraction: str) -> None:
         short, long = sorted(shape[-2:])
-        super().__init__("Stiefel", shape, math.prod(shape[:-2]) * short * (2 * long - short))
+        super().__init__(type(self).__name__, shape, math.prod(shape[:-2]) * short * (2 * long - short))
         self.wide, self.by_qr = shape[-2] < shape[-1], retraction == "qr"
 
     def _upright(self, array: Array) -> Array:
@@ -182,3 +184,23 @@ class Stiefel(Submanifold):
         x, u = self._upright(point), self._upright(tangent_vector)
         outer = scipy.linalg.expm(u @ adjoint(x) - x @ adjoint(u))
         return self._upright(outer @ x @ scipy.linalg.expm(-adjoint(x) @ u))
+
+
+class Grassmann(Stiefel):
+    """pymanopt's own complex Grassmann manifold, for wide matrices and any batch shape too."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape, "polar")
+        short, long = sorted(shape[-2:])
+        self.tall = pymanopt.manifolds.ComplexGrassmann(long, short, k=math.prod(shape[:-2]))
+
+    @property
+    def dim(self) -> int:
+        return self.tall.dim
+
+    def projection(self, point: Array, vector: Array) -> Array:
+        return self._upright(self.tall.projection(self._upright(point), self._upright(vector)))
+
+    def log(self, point_a: Array, point_b: Array) -> Array:
+        a, b = (self._upright(point).reshape(-1, *self._upright(point).shape[-2:]) for point in (point_a, point_b))
+        return self._upright(self.tall.log(a, b).reshape(self._upright(point_a).shape))

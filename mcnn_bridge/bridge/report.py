@@ -83,6 +83,8 @@ class Report:
     symmetry: str
     #: The relative difference between the two sides' Riemannian gradients, at one point.
     gradient_error: float
+    #: What `check_gradient` said there, if it failed.
+    gradient_fault: str | None
     #: Whether every torch solver has to converge, or only one of ours.
     strict: bool
     runs: list[Run]
@@ -90,7 +92,7 @@ class Report:
     @property
     def faults(self) -> list[str]:
         """Each reason why the solvers do not agree."""
-        faults = []
+        faults = [self.gradient_fault] if self.gradient_fault else []
         if not self.gradient_error <= _GRADIENT_TOLERANCE:
             faults.append(f"the Riemannian gradient differs from the reference by {self.gradient_error:.1e}")
         for run in self.runs:

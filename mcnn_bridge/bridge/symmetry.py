@@ -1,5 +1,6 @@
 """Distances between solutions, up to what the cost cannot tell apart."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -35,27 +36,49 @@ _ON_MATRICES: dict[str, Alignment] = {
     "phases of rows": _turn(-1),
 }
 _ALIGNMENTS = {**_ON_MATRICES, "global phase": _turn(None), "none": _stay}
+_SHARED = {"the same phase": 1, "the opposite phase": -1}
 
 
 def find_symmetries(problem: Problem) -> list[str]:
-    """For each factor, the largest of the groups above that keeps the cost and the constraint at a generic point."""
+    """For each factor, the largest of the groups above that keeps the cost and the constraint at a generic point.
+
+    Two factors may instead share a phase, which one gains and the other gains or loses.
+    """
     rng, manifold = np.random.default_rng(0), problem.reference.manifold
-    step = problem.some_direction(problem.start) * (0.1 * manifold.typical_dist)
-    points = manifold.retraction(problem.start, step)
+    points = manifold.retraction(problem.start, problem.some_direction(problem.start) * (0.1 * manifold.typical_dist))
     value = problem.value(points)
     tolerance = 1e-9 * abs(value - problem.value(problem.start)) + 1e-13 * abs(value)
+    targets = [normal(rng, *point.shape) for point in points]
 
-    def keeps(index: int, name: str) -> bool:
-        point = points[index]
-        if not np.iscomplexobj(point) or (name in _ON_MATRICES and point.ndim < 2):
+    def keeps(names: dict[int, str]) -> bool:
+        if any(
+            not np.iscomplexobj(points[i]) or (name in _ON_MATRICES and points[i].ndim < 2) for i, name in names.items()
+        ):
             return False
-        moved = [*points[:index], _ALIGNMENTS[name](point, normal(rng, *point.shape)), *points[index + 1 :]]
+        moved = _aligned(points, targets, [names.get(index, "none") for index in range(len(points))])
         return problem.violation(moved) < 1e-9 and abs(problem.value(moved) - value) <= tolerance
 
-    return [next((name for name in _ALIGNMENTS if keeps(index, name)), "none") for index in range(len(points))]
+    found = [next((name for name in _ALIGNMENTS if keeps({index: name})), "none") for index in range(len(points))]
+    for first, second in itertools.combinations(range(len(points)), 2):
+        for name in _SHARED:
+            if found[first] == found[second] == "none" and keeps({first: "shared phase", second: name}):
+                found[first], found[second] = "shared phase", name
+                return found
+    return found
+
+
+def _aligned(points: Points, targets: Points, symmetries: list[str]) -> Points:
+    aligned, turn = [], 1
+    for point, target, name in zip(points, targets, symmetries, strict=True):
+        if name == "shared phase":
+            turn = np.exp(1j * np.angle(np.vdot(point, target)))
+        aligned.append(
+            _ALIGNMENTS[name](point, target) if name in _ALIGNMENTS else point * turn ** _SHARED.get(name, 1)
+        )
+    return aligned
 
 
 def distance(points: Points, targets: Points, symmetries: list[str]) -> float:
-    """The Frobenius distance, after each factor is aligned with its target."""
-    triples = zip(points, targets, symmetries, strict=True)
-    return float(np.linalg.norm([np.linalg.norm(_ALIGNMENTS[name](a, b) - b) for a, b, name in triples]))
+    """The Frobenius distance, after `points` are aligned with `targets`."""
+    pairs = zip(_aligned(points, targets, symmetries), targets, strict=True)
+    return float(np.linalg.norm([np.linalg.norm(point - target) for point, target in pairs]))

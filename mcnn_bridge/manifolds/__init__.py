@@ -3,6 +3,7 @@
 from .base import EmbeddedManifold
 from .circle import ComplexCircle
 from .euclid import ComplexEuclid
+from .grassmann import ComplexGrassmann
 from .lookup import ManifoldLike, as_manifold, manifold_of, require_suited
 from .sphere import ComplexSphere
 from .stiefel import ComplexStiefel
@@ -11,6 +12,7 @@ from .views import KernelView, RealView
 __all__ = [
     "ComplexCircle",
     "ComplexEuclid",
+    "ComplexGrassmann",
     "ComplexSphere",
     "ComplexStiefel",
     "EmbeddedManifold",

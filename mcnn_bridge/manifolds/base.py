@@ -28,6 +28,8 @@ class EmbeddedManifold(geoopt.Manifold):
     ndim: int
     # geoopt's samplers run at half the temperature on complex tensors. This makes them refuse.
     reversible = False
+    #: Whether the metric is Re tr(UᴴV), which makes the gradient a projection.
+    euclidean_metric = True
     #: The parallel transport of v from x to y along the shortest path, where it has a closed form.
     parallel_transport: Callable[..., Tensor] | None = None
 

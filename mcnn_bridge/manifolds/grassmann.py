@@ -1,0 +1,39 @@
+"""The Grassmann manifold of subspaces, each held as an orthonormal basis, with the metric Re tr(UᴴV)."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from .._linalg import add_times_small, polar_factor, small_product
+from .stiefel import ComplexStiefel
+
+# θ / sin θ as a series in (1 − cos θ) / 2, which is at most ½ for a principal angle.
+_ANGLE_OVER_SINE = list(itertools.accumulate(range(1, 52), lambda term, k: term * 2 * k / (2 * k + 1), initial=1.0))
+
+
+class ComplexGrassmann(ComplexStiefel):
+    """The subspaces spanned by the columns of a tall matrix, or by the rows of a wide one.
+
+    A cost must depend on the subspace alone. A step never turns the basis within it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def _proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return add_times_small(u, x, small_product(x, u), -1)
+
+    def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        if x.shape[-2] < x.shape[-1]:
+            return self._logmap(x.mT, y.mT).mT
+        # In the basis of Y that is nearest to X, XᴴY is the cosine of the angles and Y − XXᴴY holds their sine.
+        y = y @ polar_factor(y.mH @ x)
+        identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        versine, series = (identity - x.mH @ y) / 2, identity * 0
+        for coefficient in reversed(_ANGLE_OVER_SINE):
+            series = torch.add(versine @ series, identity, alpha=coefficient)
+        return self._proju(x, y - x) @ series
