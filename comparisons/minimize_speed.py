@@ -23,8 +23,6 @@ from .harness import peak_megabytes, publish, race, summarise
 from .problem_families import FAMILIES
 
 ACCURACY = 1e-6
-# Our tolerance is relative to the curvature, and not to the first gradient. This one is as strict on these problems.
-TOL = 2e-7
 SOLVERS = ["SteepestDescent", "ConjugateGradient", "TrustRegions"]
 
 
@@ -36,6 +34,13 @@ class Batch:
         generator = torch.Generator().manual_seed(seed)
         self.x0 = self.family.manifold.random(count, *shape, dtype=torch.complex128, generator=generator).data
         self.goal = ACCURACY * self.slope(self.x0)
+        self.tol = None
+
+    def match_accuracy(self):
+        """Our tolerance is relative to the curvature. Find one that meets the goal on every problem."""
+        self.tol = ACCURACY
+        while self.solved(self.ours()) < 1 and self.tol > 1e-10:
+            self.tol /= 2
 
     def slope(self, x):
         gradient = self.family.both(x, *(each[: len(x)] for each in self.data))[1]
@@ -49,7 +54,9 @@ class Batch:
         cost = family.both if by_hand else functools.partial(family.cost, torch)
         derivatives = {"grad": True, "hessp": family.hessp} if by_hand else {}
         args = [each[index] for each in self.data]
-        return mcnn.minimize(cost, self.x0[index], family.manifold, args=args, tol=TOL, **derivatives, **options).x
+        return mcnn.minimize(
+            cost, self.x0[index], family.manifold, args=args, **{"tol": self.tol, **derivatives, **options}
+        ).x
 
     def theirs(self, index, solver, backend):
         family, manifold = self.family, mcnn.to_pymanopt(self.family.manifold, self.shape)
@@ -80,6 +87,7 @@ def fastest_solver(batch, backend, sample=6):
 
 def against_pymanopt(name, shape, count, sample):
     batch, answers = Batch(name, shape, count), {}
+    batch.match_accuracy()
     solvers = {backend: fastest_solver(batch, backend) for backend in ("pytorch", "autograd", "numpy")}
 
     def one_by_one(key, solve):

@@ -24,7 +24,7 @@ def crosscheck(
     check those. The report's `agree` asks that one of our solvers and one of pymanopt's converge, and that no
     solver is at fault.
     """
-    manifolds, points, objective, value = pose(cost, x0, manifold, args, double=True)
+    manifolds, points, objective, (value, _, _) = pose(cost, x0, manifold, args, double=True)
     if value.dim():
         raise ValueError(
             f"crosscheck takes one problem, but the cost has shape {tuple(value.shape)}; pass one, or the sum"

@@ -92,6 +92,10 @@ class EmbeddedManifold(geoopt.Manifold):
 
         return convert
 
+    def entry_curvature(self, x: Tensor, egrad: Tensor) -> Tensor | None:
+        """The curvature that the constraint adds to the cost at each entry, if it differs from entry to entry."""
+        return None
+
     # Points and tangent vectors.
 
     def projx(self, x: Tensor) -> Tensor:

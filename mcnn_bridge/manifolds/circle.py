@@ -30,5 +30,8 @@ class ComplexCircle(ComplexSphere):
         if self.radius != 1:
             x.mul_(self.radius)
 
+    def entry_curvature(self, x: Tensor, egrad: Tensor) -> Tensor:
+        return -self._along(x, egrad)
+
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return v * (y * x.conj() / self.radius**2)

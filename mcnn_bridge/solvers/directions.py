@@ -6,14 +6,13 @@ tangent part of the result, and the time saved is most of an iteration.
 
 import abc
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from .landscape import Iterate, Landscape
 from .method import PerProblem
-from .space import dot
+from .rows import Numbers, Row, beside, choose, dot, subtract_product, times, zeros
 
-_MEMORY = 8
+_MEMORY = 12
 
 
 class Direction(PerProblem, abc.ABC):
@@ -22,27 +21,27 @@ class Direction(PerProblem, abc.ABC):
 
     def __init__(self, start: Iterate) -> None:
         #: The inverse curvature along the last step, in the landscape's units.
-        self.softness = torch.ones_like(start.value, dtype=start.gradient.dtype)
+        self.softness = np.ones_like(start.value)
 
     @abc.abstractmethod
-    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Tensor) -> Tensor:
+    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Row) -> Row:
         """The next direction."""
 
-    def _secant(self, before: Iterate, here: Iterate, step: Tensor) -> tuple[Tensor, Tensor]:
-        """The change of gradient, and the inverse of its product with `step`: 0 unless the cost curves upwards."""
+    def _secant(self, landscape: Landscape, before: Iterate, here: Iterate, step: Row) -> tuple[Row, Numbers]:
+        """The change of gradient, and its product with `step`: infinite unless the cost curves upwards."""
         change = here.gradient - before.gradient
-        inverse = dot(step, change).reciprocal_().nan_to_num_(0, 0, 0).relu_()
-        stiffness = dot(change, here.scaled - before.scaled).mul_(inverse)
-        self.softness = torch.where(stiffness.gt(0), stiffness.reciprocal_(), self.softness)
-        return change, inverse
+        bend, stiffness = dot(step, change), dot(change, landscape.precondition(here, change))
+        convex = np.minimum(bend, stiffness) > np.finfo(bend.dtype).tiny
+        self.softness = np.where(convex, bend / stiffness, self.softness)
+        return change, np.where(convex, bend, np.inf)
 
 
 class Steepest(Direction):
     """The negative gradient, at Barzilai and Borwein's length."""
 
-    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Tensor) -> Tensor:
-        self._secant(before, here, step)
-        return here.scaled * -self.softness
+    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Row) -> Row:
+        self._secant(landscape, before, here, step)
+        return times(here.scaled, -self.softness)
 
 
 class Conjugate(Direction):
@@ -50,38 +49,39 @@ class Conjugate(Direction):
 
     flatness = 0.2
 
-    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Tensor) -> Tensor:
-        change, inverse = self._secant(before, here, step)
-        direction = step * (dot(change, here.scaled) * inverse).relu_() - here.scaled
-        return torch.where(dot(direction, here.gradient) < 0, direction, -here.scaled) * self.softness
+    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Row) -> Row:
+        change, bend = self._secant(landscape, before, here, step)
+        direction = times(step, np.maximum(dot(change, here.scaled) / bend, 0)) - here.scaled
+        return times(choose(dot(direction, here.gradient) < 0, direction, -here.scaled), self.softness)
 
 
 class LimitedBFGS(Direction):
     """L-BFGS in the compact form of Byrd, Nocedal and Schnabel: a few matrix products in place of two loops.
 
-    With steps S, gradient changes Y and R the upper triangle of SYᵀ, it keeps R⁻¹S. Forgetting the oldest pair
-    then leaves the other rows as they are.
+    With steps S, gradient changes Y and R the upper triangle of SYᵀ, it keeps R⁻¹. Forgetting the oldest pair
+    then only deletes a row and a column.
     """
 
     def __init__(self, start: Iterate) -> None:
         super().__init__(start)
-        count, _, width = start.gradient.shape
-        self.steps, self.changes = start.gradient.new_zeros(2, count, _MEMORY, width)
-        self.inverses = start.gradient.new_zeros(count, 1, _MEMORY)
-        self.slot = 0
+        self.steps, self.changes = zeros(start.gradient, _MEMORY), zeros(start.gradient, _MEMORY)
+        self.inverse = beside(start.gradient, np.zeros((len(start.value), _MEMORY, _MEMORY)))
+        #: R's diagonal, and the gradient's products with S.
+        self.bends, self.slopes = zeros(self.inverse), zeros(self.inverse)
+        self.count = 0
 
-    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Tensor) -> Tensor:
-        change, inverse = self._secant(before, here, step)
-        steps, changes, slot = self.steps, self.changes, self.slot
-        self.slot = (slot + 1) % _MEMORY
-        step, across = step * inverse, steps.mT
-        steps.baddbmm_(torch.bmm(change, across).mT, step, alpha=-1)
-        steps.narrow(1, slot, 1).copy_(step)
-        changes.narrow(1, slot, 1).copy_(change)
-        self.inverses.narrow(2, slot, 1).copy_(inverse)
+    def after(self, landscape: Landscape, before: Iterate, here: Iterate, step: Row) -> Row:
+        change, bend = self._secant(landscape, before, here, step)
+        slot, self.count = slice(at := self.count % _MEMORY, at + 1), self.count + 1
+        steps, changes, inverse = self.steps, self.changes, self.inverse
+        steps[:, slot], changes[:, slot], inverse[:, slot] = step, change, 0
+        slopes = here.gradient @ steps.swapaxes(1, 2)
+        # A pair with an infinite bend gets a zero column, and so no weight.
+        column, self.slopes = inverse @ (self.slopes - slopes).swapaxes(1, 2), slopes
+        column[:, slot] = 1
+        inverse[:, :, slot] = times(column, 1 / bend)
+        self.bends[:, :, slot] = beside(step, np.where(bend < np.inf, bend, 0))
 
-        weights = torch.bmm(here.gradient, across)
-        rest = landscape.precondition(here.points, torch.baddbmm(here.gradient, weights, changes, alpha=-1))
-        rest.mul_(self.softness)
-        weights = weights.div_(self.inverses).nan_to_num_(0, 0, 0).baddbmm_(rest, changes.mT, alpha=-1)
-        return rest.baddbmm_(weights, steps, beta=-1, alpha=-1)
+        weights = slopes @ inverse.swapaxes(1, 2)
+        rest = times(landscape.precondition(here, weights @ changes) - here.scaled, self.softness)
+        return subtract_product(rest, (weights * self.bends + rest @ changes.swapaxes(1, 2)) @ inverse, steps)

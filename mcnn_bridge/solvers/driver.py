@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from .landscape import Iterate, Landscape, Units, blend, survey, take
+from .landscape import Iterate, Landscape, Units, as_numbers, blend, survey, take
 from .ledger import Ledger
 from .method import Method
-from .objective import Objective, Rigid
+from .objective import Evaluator, Slope
 from .result import Status
+from .rows import Numbers
 from .space import Space
 
 # The trials of the first descent, which doubles each time. A product's factors change their relative scale sooner.
@@ -32,7 +32,7 @@ _COMPACT_AT = 0.75
 @dataclass
 class Driver:
     space: Space
-    objective: Objective | Rigid
+    objective: Evaluator
     ledger: Ledger
     start_method: Callable[[Iterate], Method]
     second_order: bool
@@ -43,97 +43,95 @@ class Driver:
     #: Told how many problems have finished a descent or reopened.
     finished: Callable[[int], object]
 
-    def run(self) -> None:
+    def run(self, slope: Slope | None) -> None:
+        """Solve every problem in the ledger. `slope` is the objective at its points, if that is known."""
         ledger, objective, stopped = self.ledger, self.objective, False
-        rows = torch.arange(len(ledger.nit), device=ledger.nit.device)
-        trials = _FIRST_TRIALS_ON_PRODUCT if self.space.is_product else _FIRST_TRIALS
-        least_size, earlier = ledger.fun.new_zeros(len(rows), 1, 1), None
-        while True:
-            points = ledger.points_of(rows)
-            value, gradient, units = survey(self.space, objective, points, least_size, self.tol)
-            landscape = Landscape(self.space, objective, units, self.second_order)
-            here = landscape.iterate(points, value, gradient)
-            open_rows = self._close(rows, here, units, earlier, stopped)
-            if not len(open_rows):
-                return
-            if len(open_rows) < len(rows):
-                rows, least_size, here = take([rows, least_size, here], open_rows)
-                landscape = landscape.select(open_rows)
-            objective, earlier = landscape.objective, landscape.units.slope
-            # A point that tends to the origin would never be accurate relative to its own size.
-            least_size = torch.maximum(least_size, math.sqrt(self.tol) * landscape.units.size)
-            stopped = self._descend(rows, landscape, here, trials)
-            trials *= 2
-
-    def _close(self, rows: Tensor, here: Iterate, units: Units, earlier: Tensor | None, stopped: bool) -> Tensor:
-        """Give a status to each problem that is done, and return the places in `rows` of the others."""
-        ledger, value, noise = self.ledger, here.value.view(-1).to(units.slope.dtype), units.noise.view(-1)
-        slope, target = units.slope.squeeze(1), units.target.squeeze(1)
-        nit, grad_norm = ledger.nit[rows], slope.double().norm(dim=-1).to(slope.dtype)
-        status = torch.where(nit >= self.max_iter, Status.MAX_ITER, Status.STOPPED if stopped else Status.RUNNING)
-        converged = (slope <= (1 if earlier is None else _SLACK) * target).all(-1)
-        if earlier is None:
-            ledger.log.append((rows, nit, value))
-        elif not converged.all():
-            steeper = (2 * slope >= earlier.squeeze(1)) | (slope <= _SLACK * target)
-            stalled = (status == Status.RUNNING) & (value >= ledger.surveyed[rows] - noise) & steeper.all(-1)
-            status = torch.where(stalled, Status.STALLED, status)
-            converged |= stalled & (slope <= _STALLED_SLACK * target).all(-1)
-        status = torch.where(converged, Status.CONVERGED, status)
-        ledger.status[rows] = status = torch.where((value + grad_norm).isfinite(), status, Status.NOT_FINITE)
-        ledger.fun[rows], ledger.surveyed[rows], ledger.grad_norm[rows], ledger.noise[rows] = (
-            value,
-            value,
-            grad_norm,
-            noise,
+        problems, trials = (
+            np.arange(len(ledger.nit)),
+            _FIRST_TRIALS_ON_PRODUCT if self.space.is_product else _FIRST_TRIALS,
         )
-        open_rows = (status == Status.RUNNING).nonzero().view(-1)
-        self.finished(len(ledger.nit) - len(open_rows))
-        return open_rows
+        least_size, earlier = np.zeros((len(problems), 1, 1)), None
+        while True:
+            points = ledger.points_of(problems)
+            slope = slope or objective.slope(points)
+            gradient, units = survey(self.space, objective, points, slope, least_size, self.tol)
+            still_open = self._close(problems, as_numbers(slope.value), units, earlier, stopped)
+            if not len(still_open):
+                return
+            landscape = Landscape(self.space, objective, units, self.second_order, gradient)
+            here = landscape.iterate(points, slope, gradient)
+            if len(still_open) < len(problems):
+                problems, least_size, here = take([problems, least_size, here], still_open)
+                landscape = landscape.select(still_open)
+            objective, earlier = landscape.objective, (here.value, landscape.units.slope)
+            # A point that tends to the origin would never be accurate relative to its own size.
+            least_size = np.maximum(least_size, math.sqrt(self.tol) * landscape.units.size)
+            here, stopped = self._descend(problems, landscape, here, trials)
+            slope, trials = here.slope if len(here.value) == len(problems) else None, 2 * trials
 
-    def _descend(self, rows: Tensor, landscape: Landscape, here: Iterate, trials: int) -> bool:
-        """Run the problems until each meets its goal, and say whether the callback stopped them."""
+    def _close(
+        self, problems: np.ndarray, value: Numbers, units: Units, earlier: tuple[Numbers, Numbers] | None, stopped: bool
+    ) -> np.ndarray:
+        """Give a status to each problem that is done, and return the places of the others in `problems`."""
+        ledger, nit, grad_norm = self.ledger, self.ledger.nit[problems], np.hypot.reduce(units.slope, -1).ravel()
+        status = np.where(nit >= self.max_iter, Status.MAX_ITER, Status.STOPPED if stopped else Status.RUNNING)
+        met = units.slope <= (1 if earlier is None else _SLACK) * units.target
+        converged = met.all(-1).ravel()
+        if earlier is None:
+            ledger.log.append((problems, nit, value))
+        elif not converged.all():
+            no_lower, no_flatter = value >= earlier[0] - units.noise, met | (2 * units.slope >= earlier[1])
+            stalled = (status == Status.RUNNING) & (no_lower & no_flatter).all(-1).ravel()
+            status[stalled] = Status.STALLED
+            converged |= stalled & (units.slope <= _STALLED_SLACK * units.target).all(-1).ravel()
+        status[converged] = Status.CONVERGED
+        status[~np.isfinite(value.ravel() + grad_norm)] = Status.NOT_FINITE
+        ledger.status[problems], ledger.fun[problems] = status, value.ravel()
+        ledger.grad_norm[problems], ledger.noise[problems] = grad_norm, units.noise.ravel()
+        still_open = np.flatnonzero(status == Status.RUNNING)
+        self.finished(len(ledger.nit) - len(still_open))
+        return still_open
+
+    def _descend(self, problems: np.ndarray, landscape: Landscape, here: Iterate, trials: int) -> tuple[Iterate, bool]:
+        """Run the problems until each meets its goal. Return the last iterate, and whether the callback stopped it."""
         ledger, method, running, stopped = self.ledger, self.start_method(here), None, False
-        nit, left = ledger.nit[rows].view(-1, 1, 1), len(rows)
-        free_trials, one = self.max_iter - int(nit.max()), torch.ones((), dtype=nit.dtype, device=nit.device)
+        nit, left = ledger.nit[problems].reshape(-1, 1, 1), len(problems)
+        free_trials = self.max_iter - nit.max().item()
         for count in range(1, trials + 1):
             trial = landscape.after(here, method.propose(landscape, here, running))
             accepted = method.judge(landscape, here, trial)
             before, here = here, trial if accepted is None else blend(accepted, trial, here)
-            taken = running if accepted is None else accepted if running is None else accepted & running
-            nit = nit + (one if taken is None else taken)
-            ledger.log.append((rows, nit, here.value))
-            if stopped := self.callback is not None and self._report(rows, here, nit):
+            nit = nit + ((True if accepted is None else accepted) & (True if running is None else running))
+            ledger.log.append((problems, nit, here.value))
+            if stopped := self.callback is not None and self._report(problems, here, nit):
                 break
 
             unfinished = here.gain > landscape.goal
             if self.space.is_product:
-                unfinished = unfinished.any(-1, True)
+                unfinished = unfinished.any(-1, keepdims=True)
             if count >= free_trials:
                 unfinished &= nit < self.max_iter
             if running is not None:
                 unfinished &= running
-            still = int(torch.count_nonzero(unfinished))
+            still = int(np.count_nonzero(unfinished))
             if not still:
                 break
             method.moved(landscape, before, here, accepted)
             if still < left:
                 running, left = unfinished, still
                 self.finished(len(ledger.nit) - left)
-                # A batch of one is not formed, since a cost that squeezes would lose its batch axis.
-                if 1 < left <= _COMPACT_AT * len(rows) or left == 1 < len(rows) - 1:
-                    ledger.store(rows, here.points, nit)
-                    kept = unfinished.view(-1).byte().topk(max(left, 2)).indices.sort().values
-                    rows, nit, here, running = take([rows, nit, here, running if left == 1 else None], kept)
+                if left <= _COMPACT_AT * len(problems):
+                    ledger.store(problems, here.points, nit)
+                    kept, running = np.flatnonzero(unfinished), None
+                    problems, nit, here = take([problems, nit, here], kept)
                     landscape = landscape.select(kept)
                     method.keep(kept)
-        ledger.store(rows, here.points, nit)
-        return stopped
+        ledger.store(problems, here.points, nit)
+        return here, stopped
 
-    def _report(self, rows: Tensor, here: Iterate, nit: Tensor) -> bool:
+    def _report(self, problems: np.ndarray, here: Iterate, nit: Numbers) -> bool:
         assert self.callback is not None
-        ledger = self.ledger
-        ledger.store(rows, here.points, nit)
-        ledger.fun[rows] = here.value.view(-1).to(ledger.fun.dtype)
-        ledger.grad_norm[rows] = self.space.factor_norms(here.points, here.gradient).norm(dim=-1).view(-1)
+        self.ledger.store(problems, here.points, nit)
+        self.ledger.fun[problems] = here.value.ravel()
+        self.ledger.grad_norm[problems] = np.hypot.reduce(self.space.lengths(here.points, here.gradient), -1).ravel()
         return self.callback()

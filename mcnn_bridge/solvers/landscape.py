@@ -3,23 +3,28 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from .._linalg import chirp
-from .objective import Objective, Rigid, Slope
+from .objective import Evaluator, Slope
+from .rows import Numbers, Row, beside, choose, finite, join, on_host, times
 from .space import Points, Space
+
+# The share of a factor's curvature that each entry keeps, beside what its constraint adds.
+_SHARED_CURVATURE = 0.5
 
 
 class Iterate(NamedTuple):
     points: Points
-    value: Tensor
+    value: Numbers
     #: A covector.
-    gradient: Tensor
-    #: The gradient as a step, divided by each factor's curvature.
-    scaled: Tensor
-    #: gradient · scaled within each factor: about twice the cost that is left to gain there.
-    gain: Tensor
+    gradient: Row
+    #: The inverse curvature of each factor, or of each entry.
+    softness: Row
+    #: The gradient as a step, times `softness`.
+    scaled: Row
+    #: The squared gradient over the curvature, within each factor: about twice the cost that is left to gain there.
+    gain: Numbers
     #: What the objective returned, while it still matches the rows.
     slope: Slope | None = None
 
@@ -28,66 +33,73 @@ class Units(NamedTuple):
     """What a probe near the points finds. All but `noise` have a number for each factor."""
 
     #: The length of the gradient.
-    slope: Tensor
+    slope: Numbers
     #: The length of the point.
-    size: Tensor
+    size: Numbers
     #: The length at which the gradient counts as zero.
-    target: Tensor
+    target: Numbers
     #: The inverse of the curvature.
-    softness: Tensor
+    softness: Numbers
     #: The changes of cost that rounding can explain.
-    noise: Tensor
+    noise: Numbers
 
 
-def take(state: Any, rows: Tensor) -> Any:
-    """The chosen problems' part of a tensor, or of each tensor in a list or named tuple."""
-    if isinstance(state, Tensor):
-        return state[rows]
+def take(state: Any, problems: np.ndarray) -> Any:
+    """The chosen problems' part of an array, or of each array in a list or named tuple."""
+    if isinstance(state, Tensor | np.ndarray):
+        return state[problems]
     if isinstance(state, Iterate | Units):
-        return type(state)(*(take(part, rows) for part in state))
-    return [take(part, rows) for part in state] if isinstance(state, list) else None
+        return type(state)(*(take(part, problems) for part in state))
+    return [take(part, problems) for part in state] if isinstance(state, list) else None
 
 
-def blend(chosen: Tensor, new: Iterate, old: Iterate) -> Iterate:
+def blend(chosen: Numbers, new: Iterate, old: Iterate) -> Iterate:
     """`new` for the chosen problems, and `old` for the others."""
-    points = [
-        torch.where(chosen.view(-1, *[1] * (a.dim() - 1)), a, b) for a, b in zip(new.points, old.points, strict=True)
-    ]
-    value, gradient, scaled, gain = (torch.where(chosen, a, b) for a, b in zip(new[1:5], old[1:5], strict=True))
-    return Iterate(points, value, gradient, scaled, gain)
+    if not chosen.any():
+        return old
+    points = [choose(chosen, a, b) for a, b in zip(new.points, old.points, strict=True)]
+    return Iterate(points, *(choose(chosen, a, b) for a, b in zip(new[1:-1], old[1:-1], strict=True)))
 
 
 class Landscape:
     """Evaluates a set of problems. Dividing by each factor's curvature makes all scales alike to a method."""
 
-    def __init__(self, space: Space, objective: Objective | Rigid, units: Units, second_order: bool) -> None:
+    def __init__(self, space: Space, objective: Evaluator, units: Units, second_order: bool, like: Row) -> None:
         self.space, self.objective, self.units, self.second_order = space, objective, units, second_order
-        self._softness = space.spread(units.softness)
+        self._softness = beside(like, space.spread(units.softness))
         #: The gain at which a factor is done.
-        self.goal = units.target * units.softness * units.target
+        self.goal = units.target**2 * units.softness
 
-    def select(self, rows: Tensor) -> "Landscape":
-        return Landscape(self.space, self.objective.select(rows), take(self.units, rows), self.second_order)
+    def select(self, problems: np.ndarray) -> "Landscape":
+        objective, units = self.objective.select(problems), take(self.units, problems)
+        return Landscape(self.space, objective, units, self.second_order, self._softness)
 
-    def precondition(self, points: Points, covector: Tensor) -> Tensor:
-        return self.space.vector(points, covector) * self._softness
+    def precondition(self, here: Iterate, covector: Row) -> Row:
+        return self.space.vector(here.points, covector) * here.softness
 
-    def iterate(self, points: Points, value: Tensor, gradient: Tensor, slope: Slope | None = None) -> Iterate:
-        scaled = self.precondition(points, gradient)
-        gain = self.space.factor_dots(gradient, scaled)
-        return Iterate(points, value.reshape(-1, 1, 1), gradient, scaled, gain, slope)
+    def iterate(self, points: Points, slope: Slope, gradient: Row) -> Iterate:
+        vector, softness = self.space.vector(points, gradient), self._softness
+        scaled = vector * softness
+        gain = self.space.dots(gradient, scaled)
+        if (stiffness := self.space.stiffness(points, slope.egrads, gradient)) is not None:
+            # The phases of strong and of weak paths then converge alike, which saves a third of the steps.
+            softness = softness / (_SHARED_CURVATURE + stiffness * softness)
+            scaled = vector * softness
+        return Iterate(points, as_numbers(slope.value), gradient, softness, scaled, gain, slope)
 
-    def after(self, here: Iterate, step: Tensor) -> Iterate:
+    def after(self, here: Iterate, step: Row) -> Iterate:
         points = self.space.retract(here.points, step)
         slope = self.objective.slope(points, self.second_order)
-        return self.iterate(points, slope.value, self.space.gradient(points, slope.egrads), slope)
+        return self.iterate(points, slope, self.space.gradient(points, slope.egrads))
 
-    def hessian(self, here: Iterate) -> Callable[[Tensor], Tensor]:
+    def hessian(self, here: Iterate) -> Callable[[Row], Row]:
         """The Riemannian Hessian, from a step to a covector."""
-        space, slope = self.space, here.slope or self.objective.slope(here.points, second_order=True)
-        maps = [m.hessian_map(x, g) for m, x, g in zip(space.manifolds, here.points, slope.egrads, strict=True)]
+        space, slope = self.space, here.slope
+        if slope is None or slope.hessian is None:
+            slope = self.objective.slope(here.points, second_order=True)
+        maps = [f.manifold.hessian_map(x, g) for f, x, g in zip(space.factors, here.points, slope.egrads, strict=True)]
 
-        def product(step: Tensor) -> Tensor:
+        def product(step: Row) -> Row:
             assert slope.hessian is not None
             parts = space.unpack(step)
             images = [convert(u, ehess) for convert, u, ehess in zip(maps, parts, slope.hessian(parts), strict=True)]
@@ -96,40 +108,40 @@ class Landscape:
         return product
 
 
+def as_numbers(value: Tensor) -> Numbers:
+    return on_host(value).reshape(-1, 1, 1)
+
+
 def survey(
-    space: Space, objective: Objective | Rigid, points: Points, least_size: Tensor, tol: float
-) -> tuple[Tensor, Tensor, Units]:
-    """The cost, its gradient and the problems' units, from one more gradient for each factor.
+    space: Space, objective: Evaluator, points: Points, slope: Slope, least_size: Numbers, tol: float
+) -> tuple[Row, Units]:
+    """The Riemannian gradient and the problems' units, from one more gradient for each factor.
 
     A point is stationary when its gradient is no more than moving it by `tol` of its size would cause.
     That depends on no unit of the cost or of the point, nor on where the solver started.
     """
-    value, egrads, _ = objective.slope(points)
-    gradient, position = space.gradient(points, egrads), space.pack(points)
-    eps = torch.finfo(gradient.dtype).eps
-    slope, pull = space.factor_norms(points, gradient), space.factor_norms(points, None, space.pack(egrads))
+    eps, gradient = float(np.finfo(space.factors[0].real).eps), space.gradient(points, slope.egrads)
+    steepness, pull = space.lengths(points, gradient), space.norms(space.pack(slope.egrads))
 
-    generic = chirp(gradient.shape[-1], gradient.dtype, gradient.device).expand_as(gradient)
-    tangent = space.gradient(points, space.unpack(generic))
-    direction, length = space.vector(points, tangent), space.factor_norms(points, tangent)
-    size = space.factor_norms(points, None, position)
+    tangent = space.generic_covector(points)
+    direction, length = space.vector(points, tangent), space.lengths(points, tangent)
+    size = space.norms(space.pack(points))
     if not space.euclidean:
-        size = size * length / space.factor_norms(points, None, direction)
-    size = torch.fmax(size, least_size)
-    reach = torch.where(size > 0, size, 1) * eps ** (1 / 3)
+        size = size * length / space.norms(direction)
+    size = np.fmax(size, least_size)
+    reach = np.where(size > 0, size, 1) * eps ** (1 / 3)
 
     changes = []
-    for factor, weights in enumerate(torch.eye(len(points), dtype=gradient.dtype, device=gradient.device)):
-        near = space.retract(points, direction * space.spread((weights * reach / length).nan_to_num(0, 0)))
+    for factor, weights in enumerate(np.eye(len(points))):
+        near = space.retract(points, times(direction, space.spread(finite(weights * reach / length))))
         change = space.gradient(near, objective.slope(near).egrads) - gradient
-        changes.append(space.factor_norms(points, change)[..., factor])
-    curvature = (torch.stack(changes, -1) / reach).nan_to_num(0, 0)
+        changes.append(space.lengths(points, change)[..., factor, None])
+    curvature = finite(join(changes) / reach)
 
     # At the origin of a flat space, Newton's step is the only length there is.
-    size = torch.where(size > 0, size, (slope / curvature).nan_to_num(0, 1))
-    softness = torch.maximum(curvature, slope / size).reciprocal().nan_to_num(0, 0)
-    swing = torch.addcmul(pull, curvature, size)
+    size = np.where(size > 0, size, finite(steepness / curvature, 1))
+    softness = finite(1 / np.fmax(curvature, steepness / size))
     # The projection leaves rounding errors of the Euclidean gradient behind.
-    target = torch.maximum(tol * curvature * size, 16 * eps * pull)
-    noise = 16 * eps * (value.reshape(-1, 1, 1).abs() + (swing * size).sum(-1, True))
-    return value, gradient, Units(slope, size, target, softness, noise)
+    target = np.maximum(tol * curvature * size, 16 * eps * pull)
+    noise = 16 * eps * (abs(as_numbers(slope.value)) + ((pull + curvature * size) * size).sum(-1, keepdims=True))
+    return gradient, Units(steepness, size, target, softness, noise)

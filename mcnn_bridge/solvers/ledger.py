@@ -1,86 +1,79 @@
 """The state of every problem, running or finished."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from .._arrays import Data, in_kind
+from .._arrays import Data
 from .result import Result, Status, describe
+from .rows import Numbers
 from .space import Points
 
 # Which problems, their step counts, and their costs.
-Entry = tuple[Tensor, Tensor, Tensor]
+Entry = tuple[np.ndarray, Numbers, Numbers]
 
 
 class Ledger:
-    """One row for each start of each problem. `like` is the user's x0, whose form the result takes."""
+    """One line for each start of each problem. `like` is the user's x0, whose form the result takes."""
 
-    def __init__(
-        self, points: Points, batched: bool, starts: int, shape: torch.Size, like: Any, as_tuple: bool
-    ) -> None:
-        self.points, self.batched = list(points), batched
-        self._starts, self._shape, self._like, self._as_tuple = starts, shape, like, as_tuple
-        count, real = starts * shape.numel(), points[0].real
-        self.fun, self.grad_norm, self.noise = real.new_full((3, count), torch.nan)
-        #: The cost at the last survey.
-        self.surveyed = self.fun.clone()
-        self.nit = real.new_zeros(count, dtype=torch.int64)
-        self.status = torch.full_like(self.nit, Status.RUNNING)
+    def __init__(self, points: Points, starts: int, shape: tuple[int, ...], like: Any) -> None:
+        self.points, self.batched = list(points), bool(shape) or starts > 1
+        self._starts, self._shape, self._like = starts, shape, like
+        count = len(points[0]) if self.batched else 1
+        self.fun, self.grad_norm, self.noise = np.full((3, count), np.nan)
+        self.nit, self.status = np.zeros(count, np.int64), np.full(count, Status.RUNNING, np.int64)
         #: Only running problems are entered, so a straggler costs no memory for the others.
         self.log: list[Entry] = []
 
-    def points_of(self, rows: Tensor) -> Points:
-        return [point[rows] for point in self.points] if self.batched else self.points
+    def points_of(self, problems: np.ndarray) -> Points:
+        return [point[problems] for point in self.points] if self.batched else self.points
 
-    def store(self, rows: Tensor, points: Points, nit: Tensor) -> None:
-        self.nit[rows] = nit.view(-1)
+    def store(self, problems: np.ndarray, points: Points, nit: Numbers) -> None:
+        self.nit[problems] = nit.ravel()
         if self.batched:
             for stored, point in zip(self.points, points, strict=True):
-                stored[rows] = point
+                stored[problems] = point
         else:
             self.points = list(points)
 
     def result(self) -> Result:
         """A copy of each problem's best start."""
-        rows = torch.arange(self._shape.numel(), device=self.nit.device)
+        best = np.arange(len(self.nit) // self._starts)
         if self._starts > 1:
             # Among costs that only rounding tells apart, a converged start wins.
-            merit = torch.where(self.status == Status.CONVERGED, self.fun - self.noise, self.fun)
-            rows += len(rows) * merit.nan_to_num(torch.inf, torch.inf).view(self._starts, -1).argmin(0)
+            merit = np.where(self.status == Status.CONVERGED, self.fun - self.noise, self.fun)
+            best += len(best) * np.where(np.isnan(merit), np.inf, merit).reshape(self._starts, -1).argmin(0)
+        as_tuple, shape, first = isinstance(self._like, tuple), self._shape, self.points[0]
+        as_tensor = isinstance(self._like[0] if as_tuple else self._like, torch.Tensor)
+        real = np.float32 if first.dtype.to_real() == torch.float32 else np.float64
 
-        def answer(tensor: Tensor) -> Data:
-            return in_kind(tensor[rows].view(self._shape + tensor.shape[1:]), self._like)
+        def answer(values: np.ndarray, shape: tuple[int, ...] = shape) -> Data:
+            values = (values.astype(real) if values.dtype.kind == "f" else values).reshape(shape)
+            return torch.as_tensor(values, device=first.device) if as_tensor else values[()]
 
-        x = tuple(answer(point if self.batched else point[None]) for point in self.points)
-        statuses = self.status[rows].tolist()
-        if self._shape:
-            nit, success, status = answer(self.nit), answer(self.status == Status.CONVERGED), answer(self.status)
-        else:
-            nit, success, status = int(self.nit[rows]), statuses[0] == Status.CONVERGED, Status(statuses[0])
-        history = functools.partial(
-            _history, self.log[:], self.fun.clone(), rows, self._shape, isinstance(self._like, Tensor)
-        )
+        points = [point[best if shape else best[0]] if self.batched else point for point in self.points]
+        x = tuple(point.clone() if as_tensor else point.numpy(force=True).copy() for point in points)
+        nit, status, fun, log = self.nit[best], self.status[best], self.fun[best], self.log[:]
+        success = status == Status.CONVERGED
         return Result(
-            x if self._as_tuple else x[0],
-            answer(self.fun),
-            answer(self.grad_norm),
-            nit,
-            success,
-            status,
-            describe(statuses),
-            history,
+            x if as_tuple else x[0],
+            answer(fun),
+            answer(self.grad_norm[best]),
+            answer(nit) if shape else nit.item(),
+            answer(success) if shape else success.item(),
+            answer(status) if shape else Status(status.item()),
+            describe(status.tolist()),
+            lambda: answer(_history(log, best, fun), (-1, *shape)),
         )
 
 
-def _history(log: Sequence[Entry], last: Tensor, rows: Tensor, shape: torch.Size, as_tensor: bool) -> Data:
-    problems, steps, values = (torch.cat([part.view(-1) for part in parts]) for parts in zip(*log, strict=True))
-    columns = torch.full_like(last, -1, dtype=torch.int64).index_put(
-        (rows,), torch.arange(len(rows), device=rows.device)
-    )
-    chosen = columns[problems] >= 0
-    table = last[rows].repeat(int(steps[chosen].max()) + 1, 1)
-    table[steps[chosen], columns[problems[chosen]]] = values[chosen].to(table.dtype)
-    return table.view(-1, *shape) if as_tensor else table.view(-1, *shape).numpy(force=True)
+def _history(log: Sequence[Entry], best: np.ndarray, last: np.ndarray) -> np.ndarray:
+    problems, steps, values = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*log, strict=True))
+    # Lines that are a multiple of the batch's size apart are starts of one problem.
+    columns = problems % len(best)
+    chosen = best[columns] == problems
+    table = np.tile(last, (steps[chosen].max() + 1, 1))
+    table[steps[chosen], columns[chosen]] = values[chosen]
+    return table

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import geoopt
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._arrays import Data, require_count
 from ..manifolds import EmbeddedManifold
+from .batching import over_starts
 from .directions import Conjugate, LimitedBFGS, Steepest
 from .driver import Driver
 from .landscape import Iterate
@@ -18,7 +20,7 @@ from .ledger import Ledger
 from .line_search import LineSearch
 from .method import Method
 from .objective import UserFunction
-from .posing import over_starts, pose
+from .posing import pose
 from .result import Result
 from .space import Space
 from .trust_regions import TrustRegions
@@ -87,35 +89,35 @@ def minimize(
     if tol is not None and not 0 <= tol < 1:
         raise ValueError(f"tol is relative, so it must be at least 0 and below 1; got {tol}")
     max_iter, starts = require_count(max_iter, "max_iter", 0), require_count(starts, "starts")
-    second_order, as_tuple = METHODS[method] is TrustRegions, isinstance(manifold, tuple | list)
+    second_order = METHODS[method] is TrustRegions
 
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), np.errstate(all="ignore"):
         posed = pose(cost, x0, manifold, args, grad, hessp)
         for each in posed.manifolds:
             if second_order and not isinstance(each, EmbeddedManifold):
                 raise ValueError(f'{each!r} has no Hessian, which trust regions need; use method="lbfgs"')
-        shape, points = posed.value.shape, posed.points
+        shape, points = tuple(posed.slope.value.shape), posed.points
         if starts > 1:
             points = [
                 torch.cat([x, _random_starts(m, x.repeat(starts - 1, *[1] * (x.dim() - 1)), generator)])
                 for m, x in zip(posed.manifolds, points if shape else [x[None] for x in points], strict=True)
             ]
-        batched = bool(shape) or starts > 1
-        ledger = Ledger([x.clone() for x in points], batched, starts, shape, x0[0] if as_tuple else x0, as_tuple)
+        like = tuple(x0) if isinstance(manifold, tuple | list) else x0
+        ledger = Ledger([x.clone() for x in points], starts, shape, like)
         bar = tqdm(total=len(ledger.nit), unit="problem") if progress else None
         driver = Driver(
-            Space(posed.manifolds, points, batched),
+            Space(posed.manifolds, points, ledger.batched),
             over_starts(posed, starts),
             ledger,
             METHODS[method],
             second_order,
-            _TOLERANCES[ledger.fun.dtype] if tol is None else tol,
+            _TOLERANCES[points[0].dtype.to_real()] if tol is None else tol,
             max_iter,
             None if callback is None else lambda: _asks_to_stop(callback, ledger.result()),
             lambda count: bar is not None and bar.update(count - bar.n),
         )
         try:
-            driver.run()
+            driver.run(posed.slope if starts == 1 else None)
         finally:
             if bar is not None:
                 bar.close()

@@ -1,10 +1,11 @@
-"""A user's cost and its derivatives, on any selection of the problems."""
+"""A user's cost and its derivatives, by autograd or by hand."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,9 +21,17 @@ class Slope(NamedTuple):
     hessian: Callable[[Points], Points] | None = None
 
 
+class Evaluator(Protocol):
+    """What a solver evaluates: a cost on a batch from which problems can be dropped."""
+
+    def select(self, problems: np.ndarray) -> "Evaluator": ...
+
+    def slope(self, points: Points, second_order: bool = False) -> Slope: ...
+
+
 @dataclass(frozen=True)
 class Objective:
-    """A cost that takes any rows of the batch, given the same rows of `args`."""
+    """A cost, with the arguments that it is called with."""
 
     cost: UserFunction
     args: Sequence[Any]
@@ -30,8 +39,8 @@ class Objective:
     grad: UserFunction | Literal[True] | None = None
     hessp: UserFunction | None = None
 
-    def select(self, rows: Tensor) -> "Objective":
-        return dataclasses.replace(self, args=[arg[rows] if is_per_problem(arg) else arg for arg in self.args])
+    def select(self, problems: np.ndarray | slice) -> "Objective":
+        return dataclasses.replace(self, args=[arg[problems] if is_per_problem(arg) else arg for arg in self.args])
 
     def value(self, points: Points) -> Any:
         result = self.cost(*points, *self.args)
@@ -56,11 +65,11 @@ class Objective:
     def _by_hand(self, points: Points) -> tuple[Tensor, Points]:
         if self.grad is not True:
             assert self.grad is not None
-            return self.cost(*points, *self.args), _like(points, self.grad(*points, *self.args), "grad")
+            return _real(self.cost(*points, *self.args)), _like(points, self.grad(*points, *self.args), "grad")
         both = self.cost(*points, *self.args)
         if not (isinstance(both, tuple) and len(both) == 2):
             raise TypeError("With grad=True, cost must return (value, gradient)")
-        return both[0], _like(points, both[1], "cost")
+        return _real(both[0]), _like(points, both[1], "cost")
 
     def _by_autograd(self, leaves: Points, keep_graph: bool) -> tuple[Tensor, Points]:
         if self.grad is not None:
@@ -68,7 +77,7 @@ class Objective:
             if not any(result.requires_grad for result in (value, *egrads)):
                 raise TypeError("Autograd cannot differentiate grad; pass hessp, or use a first-order method")
             return value, egrads
-        value = self.cost(*leaves, *self.args)
+        value = _real(self.cost(*leaves, *self.args))
         if not value.requires_grad:
             raise TypeError(
                 "The cost does not depend on the point through torch's operations; "
@@ -76,11 +85,21 @@ class Objective:
             )
         # The problems are independent, so the gradient of the sum holds the gradient of each.
         total = value.sum() if value.dim() else value
-        return value, torch.autograd.grad(total, leaves, create_graph=keep_graph, materialize_grads=True)
+        return value, torch.autograd.grad(total, leaves, create_graph=keep_graph, materialize_grads=len(leaves) > 1)
 
 
 def is_per_problem(arg: Any) -> bool:
     return isinstance(arg, Tensor) and arg.dim() > 0
+
+
+def _real(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"The cost must return a torch tensor, got {type(value).__name__}; write it with torch's operations"
+        )
+    if not value.is_floating_point():
+        raise TypeError(f"The cost must be real, got {value.dtype}; return its .real or its .abs()")
+    return value
 
 
 def _pull_back(egrads: Points, leaves: Points, vectors: Points) -> Points:
@@ -99,48 +118,3 @@ def _like(points: Points, results: Any, name: str) -> Points:
         expected = [tuple(point.shape) for point in points]
         raise ValueError(f"{name} must return one tensor for each point, of shapes {expected}; got {shapes}")
     return [result.to(point.dtype) for result, point in zip(results, points, strict=True)]
-
-
-@dataclass(frozen=True)
-class Rigid:
-    """A cost that takes only its whole batch, or one problem with no batch axis, made to take any rows."""
-
-    whole: Objective
-    #: Points for the rows that are not asked for, or None for one problem.
-    filler: Points | None
-    #: The row of the whole batch for each of ours, plus the batch's size times the number of its start.
-    rows: Tensor
-
-    def select(self, rows: Tensor) -> "Rigid":
-        return dataclasses.replace(self, rows=self.rows[rows])
-
-    def slope(self, points: Points, second_order: bool = False) -> Slope:
-        size = 1 if self.filler is None else len(self.filler[0])
-        # The rows ascend, so each start is one run of them.
-        counts = torch.unique_consecutive(self.rows // size, return_counts=True)[1].tolist()
-        places = (self.rows % size).split(counts)
-
-        def spread(tensors: Points, blank: bool) -> list[Points]:
-            runs = zip(*(tensor.split(counts) for tensor in tensors), strict=True)
-            if self.filler is None:
-                return [[part[0] for part in run] for run in runs]
-            filler = [torch.zeros_like(each) for each in self.filler] if blank else self.filler
-            return [
-                [each.index_put((place,), part) for each, part in zip(filler, run, strict=True)]
-                for run, place in zip(runs, places, strict=True)
-            ]
-
-        def gather(results: Sequence[Points]) -> Points:
-            picked = [
-                [each[None] if self.filler is None else each[place] for each in result]
-                for result, place in zip(results, places, strict=True)
-            ]
-            return [torch.cat(parts) for parts in zip(*picked, strict=True)]
-
-        slopes: list[Any] = [self.whole.slope(run, second_order) for run in spread(points, blank=False)]
-        value, *egrads = gather([[slope.value, *slope.egrads] for slope in slopes])
-        return Slope(
-            value,
-            egrads,
-            lambda u: gather([slope.hessian(run) for slope, run in zip(slopes, spread(u, blank=True), strict=True)]),
-        )

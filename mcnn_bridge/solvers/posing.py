@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
 from ..manifolds import as_manifold, require_suited
-from .objective import Objective, Rigid, UserFunction, is_per_problem
+from .objective import Objective, Slope, UserFunction, is_per_problem
 from .space import Points
 
 
@@ -20,8 +20,8 @@ class Posed(NamedTuple):
     manifolds: list[geoopt.Manifold]
     points: Points
     objective: Objective
-    #: The cost at `points`, whose shape says what the batch is.
-    value: Tensor
+    #: The objective at `points`. The shape of its value says what the batch is.
+    slope: Slope
 
 
 def pose(
@@ -46,10 +46,9 @@ def pose(
     if double:
         cost, grad = _doubled(cost), _doubled(grad) if callable(grad) else grad
     objective = Objective(cost, [_argument(arg, precision, device) for arg in args], grad, hessp)
-    with torch.enable_grad():
-        value = objective.value([point.clone().requires_grad_(grad is None) for point in points])
-    _require_batch(value, manifolds, points, objective.args)
-    return Posed(manifolds, points, objective, value.detach())
+    slope = objective.slope(points)
+    _require_batch(slope.value, manifolds, points, objective.args)
+    return Posed(manifolds, points, objective, slope)
 
 
 def _projected(manifold: geoopt.Manifold, x: Tensor) -> Tensor:
@@ -73,13 +72,7 @@ def _argument(arg: Any, precision: torch.dtype, device: torch.device) -> Any:
     return in_precision(tensor, precision) if is_inexact(tensor) else tensor
 
 
-def _require_batch(value: Any, manifolds: Sequence[geoopt.Manifold], points: Points, args: Sequence[Any]) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(
-            f"The cost must return a torch tensor, got {type(value).__name__}; write it with torch's operations"
-        )
-    if not value.is_floating_point():
-        raise TypeError(f"The cost must be real, got {value.dtype}; return its .real or its .abs()")
+def _require_batch(value: Tensor, manifolds: Sequence[geoopt.Manifold], points: Points, args: Sequence[Any]) -> None:
     if not value.dim():
         return
     for manifold, point in zip(manifolds, points, strict=True):
@@ -94,49 +87,11 @@ def _require_batch(value: Any, manifolds: Sequence[geoopt.Manifold], points: Poi
                 f"{tuple(point.shape)} as one point; lower its ndim, or return a scalar"
             )
     for index, arg in enumerate(args):
-        if (is_per_problem(arg) or isinstance(arg, list)) and (isinstance(arg, list) or len(arg) != len(value)):
+        if is_per_problem(arg) and len(arg) != len(value):
             raise ValueError(
-                f"args[{index}] must be an array with the {len(value)} problems along its first axis; "
+                f"args[{index}] must have the {len(value)} problems along its first axis; "
                 "leave data that they share in the cost's closure"
             )
-
-
-def over_starts(posed: Posed, starts: int) -> Objective | Rigid:
-    """The objective for `starts` copies of the batch, end to end, from which rows can be dropped."""
-    objective, points, count = posed.objective, posed.points, posed.value.numel()
-    rows = torch.arange(starts * count, device=points[0].device)
-    if not posed.value.dim():
-        return objective if starts == 1 else Rigid(objective, None, rows)
-    if starts * count == 1 or (count > 1 and _follows_its_rows(posed)):
-        return objective if starts == 1 else objective.select(rows % count)
-    _require_independent(posed)
-    return Rigid(objective, points, rows)
-
-
-def _follows_its_rows(posed: Posed) -> bool:
-    """Whether the cost of a few rows, out of order, is what the whole batch gave. A closure over data fails this."""
-    count = len(posed.value)
-    rows = torch.tensor([count - 1, 0, count // 2, count - 1][: 4 if count == 3 else 3], device=posed.value.device)
-    try:
-        value = posed.objective.select(rows).slope([point[rows] for point in posed.points]).value
-    except Exception:
-        # The cost is the user's code, and may object to another batch size in any way.
-        return False
-    tolerance = 100 * torch.finfo(value.dtype).eps
-    return value.shape == rows.shape and torch.allclose(value, posed.value[rows], tolerance, 0, equal_nan=True)
-
-
-def _require_independent(posed: Posed) -> None:
-    with torch.enable_grad():
-        leaves = [point.detach().requires_grad_() for point in posed.points]
-        if posed.objective.grad is not None or len(value := posed.objective.value(leaves)) < 2:
-            return
-        egrads = torch.autograd.grad(value[::2].sum(), leaves, materialize_grads=True)
-    if any(egrad[1::2].nan_to_num(0, 0, 0).any() for egrad in egrads):
-        raise ValueError(
-            "The cost of one problem depends on the point of another; "
-            "reduce over every axis but the first, or return the sum to solve them as one problem"
-        )
 
 
 class _InDouble(TorchFunctionMode):

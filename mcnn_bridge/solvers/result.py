@@ -64,3 +64,6 @@ class Result:
     def history(self) -> Data:
         """The cost at the start and after each step, along a first axis. A finished problem repeats its last."""
         return self._history()
+
+    def __getstate__(self) -> dict[str, Data]:
+        return {**vars(self), "history": self.history, "_history": None}

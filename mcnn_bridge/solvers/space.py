@@ -1,127 +1,160 @@
-"""A product of manifolds, with the tangent vectors of each problem laid out as one real row.
+"""A product of manifolds, with the tangent vectors of each problem laid out as one row.
 
-Rows have the shape (problems, 1, width) and numbers the shape (problems, 1, 1), so that they broadcast and
-multiply with no reshaping. A gradient is held as a covector: its plain dot product with a step is the slope.
-So only `vector` and `covector` know the metric.
+A gradient is held as a covector: its plain dot product with a step is the slope. So only this file knows the metric.
 """
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import geoopt
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import real_norm
+from .._linalg import chirp
 from ..manifolds import EmbeddedManifold
+from .rows import Numbers, Row, dot, finite, join, norm, times, zeros
 
 Points = Sequence[Tensor]
+# Up to this many entries in all, rows are NumPy arrays.
+_SMALL_ENTRIES = 1 << 15
 
 
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1, True)
+class Factor:
+    """One manifold of the product."""
+
+    def __init__(self, manifold: geoopt.Manifold, like: Tensor, batched: bool, small: bool) -> None:
+        self.manifold, self.small, self.complex = manifold, small, like.is_complex()
+        self.own = isinstance(manifold, EmbeddedManifold)
+        self.euclidean = self.own and manifold.euclidean_metric
+        self.shape = (-1,) * batched + tuple(like.shape[batched:])
+        self.width = like.shape[batched:].numel() * (1 + self.complex)
+        self.real, self.dtype = (np.dtype(str(d).removeprefix("torch.")) for d in (like.dtype.to_real(), like.dtype))
+
+    def pack(self, tensor: Tensor) -> Row:
+        if self.small:
+            return tensor.resolve_conj().resolve_neg().numpy().ravel().view(self.real).reshape(-1, 1, self.width)
+        return (torch.view_as_real(tensor.resolve_conj()) if self.complex else tensor).reshape(-1, 1, self.width)
+
+    def unpack(self, block: Row) -> Tensor:
+        if self.small:
+            return torch.from_numpy(block.ravel().view(self.dtype).reshape(self.shape))
+        if not self.complex:
+            return block.reshape(self.shape)
+        # A complex view cannot start at an odd offset.
+        block = block.clone() if block.storage_offset() % 2 else block
+        return torch.view_as_complex(block.contiguous().view(*self.shape, 2))
+
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        if self.own:
+            self.manifold.step_(y := x.clone(), u, 1.0)
+            return y
+        # geoopt's `proju` is not always a projection, and its retractions let rounding errors add up.
+        return self.manifold.projx(self.manifold.retr(x, self.vector(x, self.covector(x, u))))
+
+    def gradient(self, x: Tensor, egrad: Tensor) -> Tensor:
+        return self.manifold._proju(x, egrad) if self.euclidean else self.covector(x, self.vector(x, egrad))
+
+    def stiffness(self, x: Tensor, egrad: Tensor) -> Row | None:
+        curvature = self.manifold.entry_curvature(x, egrad) if self.own else None
+        if curvature is None:
+            return None
+        if self.small:
+            return np.maximum(curvature.numpy(), 0).repeat(2).reshape(-1, 1, self.width)
+        return self.pack(torch.complex(positive := curvature.relu(), positive))
+
+    def vector(self, x: Tensor, covector: Tensor) -> Tensor:
+        return covector if self.euclidean else self.manifold.egrad2rgrad(x, covector)
+
+    def covector(self, x: Tensor, u: Tensor) -> Tensor:
+        """The derivative of the inner product of `u` with another vector."""
+        if self.euclidean:
+            return u
+        with torch.enable_grad():
+            other = torch.zeros_like(u, requires_grad=True)
+            return torch.autograd.grad(self.manifold.inner(x, u, other).sum(), other)[0]
 
 
 class Space:
     """Where the points of a batch of problems lie. Without `batched` there is one problem, and no batch axis."""
 
     def __init__(self, manifolds: Sequence[geoopt.Manifold], points: Points, batched: bool) -> None:
-        self.manifolds, self.batched = manifolds, batched
-        shapes = [point.shape[batched:] for point in points]
-        self._complex = [point.is_complex() for point in points]
-        self.widths = [shape.numel() * (1 + parts) for shape, parts in zip(shapes, self._complex, strict=True)]
-        self._views = [
-            (-1,) * batched + shape + (2,) * parts for shape, parts in zip(shapes, self._complex, strict=True)
-        ]
-        self._own = [isinstance(manifold, EmbeddedManifold) for manifold in manifolds]
-        self._flat = [own and manifold.euclidean_metric for own, manifold in zip(self._own, manifolds, strict=True)]
-        self.euclidean, self.is_product = all(self._flat), len(manifolds) > 1
+        small = points[0].is_cpu and sum(point.numel() for point in points) <= _SMALL_ENTRIES
+        self.factors = [Factor(manifold, x, batched, small) for manifold, x in zip(manifolds, points, strict=True)]
+        self.widths = [factor.width for factor in self.factors]
+        self._blocks = [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(self.widths, initial=0))]
+        self.euclidean, self.is_product = all(factor.euclidean for factor in self.factors), len(manifolds) > 1
 
-    def pack(self, tensors: Points) -> Tensor:
-        rows = [
-            (torch.view_as_real(tensor.resolve_conj()) if parts else tensor).reshape(-1, 1, width)
-            for tensor, parts, width in zip(tensors, self._complex, self.widths, strict=True)
-        ]
-        return torch.cat(rows, -1) if self.is_product else rows[0]
+    def pack(self, tensors: Points) -> Row:
+        return (
+            join(list(map(Factor.pack, self.factors, tensors))) if self.is_product else self.factors[0].pack(tensors[0])
+        )
 
-    def unpack(self, row: Tensor) -> Points:
-        blocks = [row.contiguous()]
-        if self.is_product:
-            # A copy, since a complex view cannot start at an odd offset.
-            blocks = [block.clone() for block in row.split(self.widths, -1)]
-        return [
-            torch.view_as_complex(block.view(view)) if parts else block.view(view)
-            for block, parts, view in zip(blocks, self._complex, self._views, strict=True)
-        ]
+    def unpack(self, row: Row) -> Points:
+        return list(map(Factor.unpack, self.factors, self._split(row)))
 
-    def retract(self, points: Points, step: Tensor) -> Points:
+    def _split(self, row: Row) -> list[Row]:
+        return [row[..., block] for block in self._blocks] if self.is_product else [row]
+
+    def retract(self, points: Points, step: Row) -> Points:
         """The points after the tangent part of `step`."""
-        moved = []
-        for manifold, own, x, u in zip(self.manifolds, self._own, points, self.unpack(step), strict=True):
-            if own:
-                manifold.step_(y := x.clone(), u, 1.0)
-            else:
-                # geoopt's `proju` is not always a projection, and its retractions let rounding errors add up.
-                y = manifold.projx(manifold.retr(x, manifold.egrad2rgrad(x, _lowered(manifold, x, u))))
-            moved.append(y)
-        return moved
+        return list(map(Factor.retract, self.factors, points, self.unpack(step)))
 
-    def gradient(self, points: Points, egrads: Points) -> Tensor:
+    def gradient(self, points: Points, egrads: Points) -> Row:
         """The Riemannian gradient, as a covector."""
-        return self.pack(
-            [
-                manifold._proju(x, egrad) if flat else _lowered(manifold, x, manifold.egrad2rgrad(x, egrad))
-                for manifold, flat, x, egrad in zip(self.manifolds, self._flat, points, egrads, strict=True)
-            ]
+        return self.pack(list(map(Factor.gradient, self.factors, points, egrads)))
+
+    def stiffness(self, points: Points, egrads: Points, like: Row) -> Row | None:
+        """The upward curvature that the constraints add at each entry, if any manifold knows it."""
+        blocks = list(map(Factor.stiffness, self.factors, points, egrads))
+        if all(block is None for block in blocks):
+            return None
+        pairs = zip(blocks, self._split(like), strict=True)
+        return (
+            join([zeros(part) if block is None else block for block, part in pairs]) if self.is_product else blocks[0]
         )
 
-    def vector(self, points: Points, covector: Tensor) -> Tensor:
+    def generic_covector(self, points: Points, number: int = 0) -> Row:
+        """A tangent covector with no special alignment. Each `number` gives another."""
+        noise = [
+            _noise(factor.width, number, x.dtype, x.device).view([abs(n) for n in factor.shape]).expand_as(x)
+            for factor, x in zip(self.factors, points, strict=True)
+        ]
+        return self.gradient(points, noise)
+
+    def vector(self, points: Points, covector: Row) -> Row:
         """The step whose inner products are the dot products of `covector`."""
-        return self._convert(lambda manifold, x, u: manifold.egrad2rgrad(x, u), points, covector)
+        return covector if self.euclidean else self._convert(Factor.vector, points, covector)
 
-    def covector(self, points: Points, vector: Tensor) -> Tensor:
+    def covector(self, points: Points, vector: Row) -> Row:
         """The inverse of `vector`."""
-        return self._convert(_lowered, points, vector)
+        return vector if self.euclidean else self._convert(Factor.covector, points, vector)
 
-    def _convert(self, convert: Callable[..., Tensor], points: Points, row: Tensor) -> Tensor:
-        if self.euclidean:
-            return row
-        parts = zip(self.manifolds, self._flat, points, self.unpack(row), strict=True)
-        return self.pack([u if flat else convert(manifold, x, u) for manifold, flat, x, u in parts])
+    def _convert(self, convert: Callable[[Factor, Tensor, Tensor], Tensor], points: Points, row: Row) -> Row:
+        return self.pack(list(map(convert, self.factors, points, self.unpack(row))))
 
-    def factor_dots(self, a: Tensor, b: Tensor) -> Tensor:
+    def dots(self, a: Row, b: Row) -> Numbers:
         """The dot product within each factor, along the last axis."""
-        if not self.is_product:
-            return dot(a, b)
-        return torch.cat([block.sum(-1, True) for block in (a * b).split(self.widths, -1)], -1)
+        return join(list(map(dot, self._split(a), self._split(b)))) if self.is_product else dot(a, b)
 
-    def factor_norms(self, points: Points, covector: Tensor | None, vector: Tensor | None = None) -> Tensor:
-        """The length within each factor, at any scale. With `vector` alone, it is that of the coordinates."""
-        if covector is None or self.euclidean:
-            row = vector if covector is None else covector
-            assert row is not None
-            return torch.cat([_norm(block) for block in row.split(self.widths, -1)], -1)
-        scale = self.factor_norms(points, None, covector)
-        unit = (covector / self.spread(scale)).nan_to_num(0)
-        return self.factor_dots(unit, self.vector(points, unit)).clamp(min=0).sqrt() * scale
+    def norms(self, row: Row) -> Numbers:
+        """The length of the coordinates within each factor."""
+        return join(list(map(norm, self._split(row)))) if self.is_product else norm(row)
 
-    def spread(self, numbers: Tensor) -> Tensor:
+    def lengths(self, points: Points, covector: Row) -> Numbers:
+        """The Riemannian length within each factor."""
+        scale = self.norms(covector)
+        if self.euclidean:
+            return scale
+        unit = times(covector, self.spread(finite(1 / scale)))
+        return np.sqrt(abs(self.dots(unit, self.vector(points, unit)))) * scale
+
+    def spread(self, numbers: Numbers) -> Numbers:
         """One number for each factor, made to multiply a row."""
-        if not self.is_product:
-            return numbers
-        return torch.cat(
-            [part.expand(-1, -1, w) for part, w in zip(numbers.split(1, -1), self.widths, strict=True)], -1
-        )
+        return numbers.repeat(self.widths, -1) if self.is_product else numbers
 
 
-def _norm(row: Tensor) -> Tensor:
-    # Squares of single-precision numbers are safe in double precision, which is the quicker way.
-    if row.is_cpu:
-        return torch.linalg.vector_norm(row, dim=-1, keepdim=True, dtype=torch.float64).to(row.dtype)
-    return real_norm(row, 1, keepdim=True)
-
-
-def _lowered(manifold: geoopt.Manifold, x: Tensor, u: Tensor) -> Tensor:
-    """The covector of `u`: the derivative of its inner product with another vector."""
-    with torch.enable_grad():
-        other = torch.zeros_like(u, requires_grad=True)
-        return torch.autograd.grad(manifold.inner(x, u, other).sum(), other)[0]
+@functools.lru_cache(maxsize=8)
+def _noise(width: int, number: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return chirp((number + 1) * width, dtype.to_real(), device)[-width:].clone().view(dtype)

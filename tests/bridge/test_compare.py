@@ -42,10 +42,7 @@ def test_every_solver_agrees(name):
 
 def test_each_manifold_has_two_problems():
     counts = collections.Counter(type(build_problem(name).manifolds[0]) for name in CATALOGUE)
-    assert (
-        min(counts[kind] for kind in (mcnn.ComplexEuclid, mcnn.ComplexCircle, mcnn.ComplexSphere, mcnn.ComplexStiefel))
-        >= 2
-    )
+    assert len(counts) >= 5 and min(counts.values()) >= 2
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,26 @@ def test_what_solvers_need(case):
     assert np.linalg.matrix_rank(projector, tol=1e-8) == reference.dim
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_grassmann_against_pymanopt_s(wide):
+    ours, theirs = mcnn.ComplexGrassmann(), real.ComplexGrassmann(6, 2)
+    reference = mcnn.to_pymanopt(ours, (2, 6) if wide else (6, 2))
+    x, y, g, a = theirs.random_point(), theirs.random_point(), array(normal(6, 2)), array(normal(6, 6))
+    # The Hessian is defined for costs of the subspace, such as tr(XᴴAX).
+    a, u = a + a.conj().T, theirs.projection(x, g)
+    arrays = {"x": x, "y": y, "u": u, "g": a @ x, "h": a @ u}
+    turn = np.transpose if wide else np.asarray
+    for name, our_name, keys in OPERATIONS:
+        expected, given = getattr(theirs, name)(*(arrays[key] for key in keys)), [turn(arrays[key]) for key in keys]
+        for found in (getattr(reference, name)(*given), array(getattr(ours, our_name)(*map(torch.as_tensor, given)))):
+            if name == "exp":
+                close(turn(found) @ turn(found).conj().T, expected @ expected.conj().T)
+            else:
+                close(turn(found), expected)
+    close(ours.dist(torch.as_tensor(turn(x)), torch.as_tensor(turn(y))), theirs.dist(x, y))
+    assert reference.dim == theirs.dim
+
+
 def test_the_circle_is_right_where_pymanopt_s_is_not():
     circle, x = mcnn.to_pymanopt(mcnn.ComplexCircle(radius=2), (4,)), 2 * np.exp(1j * np.arange(4))
     close(circle.exp(x, 0.5j * x), x * np.exp(0.5j))

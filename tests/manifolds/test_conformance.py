@@ -21,6 +21,7 @@ CASES = [
     (mcnn.ComplexSphere(ndim=1, radius=3), (4,)),
     *[(mcnn.ComplexSphere(), shape) for shape in MATRICES],
     *[(mcnn.ComplexStiefel(kind), shape) for kind in ("polar", "qr") for shape in MATRICES],
+    *[(mcnn.ComplexGrassmann(), shape) for shape in [(5, 3), (2, 4)]],
     (mcnn.RealView(mcnn.ComplexCircle()), (3, 2)),
     (mcnn.RealView(mcnn.ComplexSphere(ndim=1)), (3, 2)),
     (mcnn.RealView(mcnn.ComplexStiefel()), (4, 2, 2)),

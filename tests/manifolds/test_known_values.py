@@ -112,6 +112,14 @@ def test_a_logarithm_that_does_not_converge_says_so():
         STIEFEL.logmap(x, -x)
 
 
+def test_subspace_distances_ignore_the_basis():
+    grassmann, identity = mcnn.ComplexGrassmann(), torch.eye(4, dtype=C128)
+    turn = STIEFEL.random(2, 2, dtype=C128)
+    close(grassmann.dist(identity[:, :2], identity[:, :2] @ turn), 0)
+    close(grassmann.dist(identity[:, :2], identity[:, 2:] @ turn), math.pi / math.sqrt(2))
+    close(grassmann.dist(identity[:2, :2], turn), 0)
+
+
 def test_random_points_are_uniform():
     points = STIEFEL.random(20000, 3, 2, dtype=C128)
     # Without the fixed phases of R's diagonal, the mean of the first entry would be far from zero.
