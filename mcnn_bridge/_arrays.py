@@ -19,7 +19,9 @@ def as_tensor(data: Data, name: str, device: torch.device | None = None) -> Tens
         raise TypeError(
             f"{name} must be a tensor or a NumPy array of numbers, got {type(data).__name__} of {array.dtype}"
         )
-    return torch.as_tensor(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "E"]), device=device or "cpu")
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "E"])
+    # NumPy aligns a complex number to one of its parts. torch crashes unless it is aligned to the whole.
+    return torch.as_tensor(array.copy() if array.ctypes.data % array.itemsize else array, device=device or "cpu")
 
 
 def in_kind(result: Tensor, like: Data) -> Data:

@@ -28,7 +28,7 @@ _MESSAGES = {
         "stalled short of a stationary point (run check_gradient; smooth the cost, as by squaring a norm; "
         "or raise tol or the precision)"
     ),
-    Status.NOT_FINITE: "had a non-finite cost or gradient at the start (check the data and x0)",
+    Status.NOT_FINITE: "had a non-finite cost or gradient (check x0, the data, and that the cost is bounded below)",
     Status.STOPPED: "stopped by the callback",
 }
 

@@ -40,11 +40,9 @@ class Factor:
     def unpack(self, block: Row) -> Tensor:
         if self.small:
             return torch.from_numpy(block.ravel().view(self.dtype).reshape(self.shape))
-        if not self.complex:
-            return block.reshape(self.shape)
-        # A complex view cannot start at an odd offset.
-        block = block.clone() if block.storage_offset() % 2 else block
-        return torch.view_as_complex(block.contiguous().view(*self.shape, 2))
+        if self.complex:
+            return torch.view_as_complex(block.contiguous().view(*self.shape, 2))
+        return block.reshape(self.shape)
 
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
         if self.own:
@@ -92,7 +90,9 @@ class Space:
         )
 
     def unpack(self, row: Row) -> Points:
-        return list(map(Factor.unpack, self.factors, self._split(row)))
+        # A factor may start at an odd offset, where complex numbers are misaligned. The product copies it.
+        blocks = [block * 1 for block in self._split(row)] if self.is_product else [row]
+        return list(map(Factor.unpack, self.factors, blocks))
 
     def _split(self, row: Row) -> list[Row]:
         return [row[..., block] for block in self._blocks] if self.is_product else [row]

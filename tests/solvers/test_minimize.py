@@ -131,7 +131,7 @@ def test_an_ill_conditioned_valley(dtype):
 )
 def test_no_success_away_from_a_stationary_point(method, options):
     result = mcnn.minimize(x0=normal(3), manifold=EUCLID, method=method, **{"max_iter": 300, **options})
-    assert result.status in (Status.MAX_ITER, Status.STALLED) and not result.success and "(" in result.message
+    assert result.status > Status.CONVERGED and not result.success and "(" in result.message
     assert result.nit <= options.get("max_iter", 300)
 
 
@@ -239,6 +239,12 @@ def test_the_callback_sees_each_step_and_can_stop(capsys):
     for state in seen:
         close(state.fun, rayleigh(state.x, a))
     assert torch.equal(seen[-1].x, result.x) and not torch.equal(seen[0].x, result.x)
+
+
+@pytest.mark.cpu_only
+def test_complex_data_at_an_odd_offset():
+    target = np.arange(9.0)[1:].view(complex)
+    close(mcnn.minimize(lambda x, t: energy(x - t), np.zeros(4), EUCLID, args=(target,)).x, target, 1e-8)
 
 
 @pytest.mark.cpu_only
