@@ -17,13 +17,20 @@ def complex_dtype(dtype: torch.dtype | None) -> torch.dtype:
     return dtype.to_complex()
 
 
+def is_transformed() -> bool:
+    """Whether torch.compile, torch.func or forward-mode autograd is running the code."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def is_untracked(x: Tensor, u: Tensor | None = None) -> bool:
     """Whether `x` and `u` are plain data, so that code may branch on their values and work in place."""
     return not (
         (torch.is_grad_enabled() and (x.requires_grad or (u is not None and u.requires_grad)))
-        or torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
+        or is_transformed()
         or x.is_meta
         or x.numel() == 0
     )

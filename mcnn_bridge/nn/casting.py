@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .._linalg import complex_dtype
+from .._linalg import as_real, complex_dtype
 
 Conversion = Callable[[Tensor], Tensor]
 
@@ -45,3 +45,8 @@ def as_complex(x: Tensor, like: Tensor | None = None) -> Tensor:
     if like is not None:
         return x if x.dtype == like.dtype else x.to(like.dtype)
     return x if x.is_complex() else x.to(complex_dtype(x.dtype if x.is_floating_point() else None))
+
+
+def on_parts(function: Conversion, input: Tensor) -> Tensor:
+    """A real function, applied to each part. It gets copies, which it may work on in place."""
+    return torch.complex(*[function(part.clone()) for part in as_real(as_complex(input)).unbind(-1)])

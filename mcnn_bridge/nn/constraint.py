@@ -53,7 +53,7 @@ def constrain(module: AnyModule, name: str, manifold: ManifoldLike) -> AnyModule
         original: type = type(owner)
         owner.__class__ = _constrained_class(original)
     assert isinstance(owner, Constrained)
-    owner._remember(leaf, manifold)
+    owner._remember({leaf: manifold})
     with torch.no_grad():
         parameter.copy_(projected)
     return module
@@ -109,16 +109,18 @@ class Constrained(KeepsComplex):
         """Constrain a parameter whose value is yet to be drawn."""
         manifold = _fitted(manifold, self, name)
         _require_constrainable(name, self.get_parameter(name), manifold)
-        self._remember(name, manifold)
+        self._remember({name: manifold})
 
-    def _remember(self, name: str, manifold: geoopt.Manifold) -> None:
+    def _remember(self, manifolds: dict[str, geoopt.Manifold]) -> None:
+        """Give these parameters their manifolds, and the other complex ones ComplexEuclid."""
         free = {
             key: getattr(parameter, "manifold", ComplexEuclid())
             for key, parameter in self._parameters.items()
             if parameter is not None and parameter.is_complex()
         }
-        self.__dict__["_manifolds"] = {**free, **self.__dict__.get("_manifolds", {}), name: manifold}
-        self._attach(name)
+        self.__dict__["_manifolds"] = {**free, **self.__dict__.get("_manifolds", {}), **manifolds}
+        for name in manifolds:
+            self._attach(name)
         self._reattach()
 
     def _attach(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """torch's dense and convolutional layers, with complex weights on a manifold."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from .._linalg import complex_dtype
 from ..manifolds import ComplexEuclid, ManifoldLike, as_manifold
 from .casting import as_complex
 from .constraint import Constrained
+from .convolution import Geometry, convolve, has_faster_form
 
 
 class _Layer(Constrained):
@@ -67,7 +69,22 @@ class ManifoldLinear(_Layer, torch.nn.Linear):
         return torch.nn.functional.linear(as_complex(input, weight), weight, self.bias)
 
 
-class _Conv(_Layer):
+class _AnyConv(_Layer, torch.nn.modules.conv._ConvNd):
+    def _is_ours(self, x: Tensor) -> bool:
+        """Whether we convolve `x`. torch takes the rest, and explains any shape that does not fit."""
+        rank = len(self.kernel_size)
+        fits = x.dim() - rank in (1, 2) and x.shape[-rank - 1] == self.in_channels
+        return fits and has_faster_form(x, self.weight)
+
+    def _convolve(self, x: Tensor, padding: Sequence[int], output_padding: Sequence[int]) -> Tensor:
+        weight = self.weight
+        if x.dim() < weight.dim():
+            return self._convolve(x.unsqueeze(0), padding, output_padding).squeeze(0)
+        geometry = Geometry(self.stride, padding, self.dilation, self.transposed, output_padding, self.groups)
+        return convolve(x, weight, self.bias, geometry)
+
+
+class _Conv(_AnyConv):
     def __init__(
         self,
         in_channels: int,
@@ -85,19 +102,55 @@ class _Conv(_Layer):
         manifold: ManifoldLike = ComplexEuclid,
     ) -> None:
         geometry = (kernel_size, stride, padding, dilation, groups)
-        super().__init__(
-            in_channels,
-            out_channels,
-            *geometry,
-            bias,
-            padding_mode,
-            manifold=manifold,
-            device=device,
-            dtype=dtype,
-        )
+        arguments = (in_channels, out_channels, *geometry, bias, padding_mode)
+        super().__init__(*arguments, manifold=manifold, device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(as_complex(input, self.weight))
+        x = as_complex(input, self.weight)
+        if self.groups > 1 and x.dim() == 3 == self.weight.dim() - 1:
+            # With groups, torch's weight gradient is wrong if an unbatched image and the kernel are channels-last.
+            x = x.contiguous()
+        if not self._is_ours(x):
+            return super().forward(x)
+        edges, mode = self._reversed_padding_repeated_twice, self.padding_mode
+        if mode == "zeros" and edges[::2] == edges[1::2]:
+            return self._convolve(x, edges[::-2], self.output_padding)
+        x = torch.nn.functional.pad(x, edges, "constant" if mode == "zeros" else mode)
+        return self._convolve(x, [0] * len(self.kernel_size), self.output_padding)
+
+
+class _ConvTranspose(_AnyConv):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, ...],
+        stride: int | tuple[int, ...] = 1,
+        padding: int | tuple[int, ...] = 0,
+        output_padding: int | tuple[int, ...] = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: int | tuple[int, ...] = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        manifold: ManifoldLike = ComplexEuclid,
+    ) -> None:
+        geometry = (kernel_size, stride, padding, output_padding, groups)
+        arguments = (in_channels, out_channels, *geometry, bias, dilation, padding_mode)
+        super().__init__(*arguments, manifold=manifold, device=device, dtype=dtype)
+
+    def _fan_in(self) -> float:
+        # A stride spreads the taps over that many outputs.
+        return self.in_channels / self.groups * math.prod(self.kernel_size) / math.prod(self.stride)
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        x = as_complex(input, self.weight)
+        if not self._is_ours(x):
+            return super().forward(x, output_size)
+        shape = (self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation)
+        return self._convolve(x, self.padding, self._output_padding(x, output_size, *shape))
 
 
 class ManifoldConv1d(_Conv, torch.nn.Conv1d):
@@ -110,6 +163,18 @@ class ManifoldConv2d(_Conv, torch.nn.Conv2d):
 
 class ManifoldConv3d(_Conv, torch.nn.Conv3d):
     """`torch.nn.Conv3d`, with each group's (out, in · k₁ · k₂ · k₃) kernel matrix on `manifold`."""
+
+
+class ManifoldConvTranspose1d(_ConvTranspose, torch.nn.ConvTranspose1d):
+    """`torch.nn.ConvTranspose1d`, with each group's (out, in · k) kernel matrix on `manifold`."""
+
+
+class ManifoldConvTranspose2d(_ConvTranspose, torch.nn.ConvTranspose2d):
+    """`torch.nn.ConvTranspose2d`, with each group's (out, in · k₁ · k₂) kernel matrix on `manifold`."""
+
+
+class ManifoldConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
+    """`torch.nn.ConvTranspose3d`, with each group's (out, in · k₁ · k₂ · k₃) kernel matrix on `manifold`."""
 
 
 ManifoldConv = ManifoldConv2d

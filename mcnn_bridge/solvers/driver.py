@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .batching import Piecewise
 from .landscape import Iterate, Landscape, Units, as_numbers, blend, survey, take
 from .ledger import Ledger
 from .method import Method
@@ -27,6 +28,8 @@ _SLACK = 10
 _STALLED_SLACK = 100
 # Finished problems stand still until dropping them is worth the copying.
 _COMPACT_AT = 0.75
+# On the CPU, a larger batch is solved in waves of this many bytes of points. Its state then stays in the cache.
+_WAVE_BYTES = 1 << 20
 
 
 @dataclass
@@ -45,12 +48,19 @@ class Driver:
 
     def run(self, slope: Slope | None) -> None:
         """Solve every problem in the ledger. `slope` is the objective at its points, if that is known."""
-        ledger, objective, stopped = self.ledger, self.objective, False
-        problems, trials = (
-            np.arange(len(ledger.nit)),
-            _FIRST_TRIALS_ON_PRODUCT if self.space.is_product else _FIRST_TRIALS,
-        )
+        problems, points = np.arange(len(self.ledger.nit)), self.ledger.points
+        waves = math.ceil(sum(point.nbytes for point in points) / _WAVE_BYTES)
+        # A callback sees all the problems advance together.
+        if waves < 2 or self.callback or not (points[0].is_cpu and isinstance(self.objective, Piecewise)):
+            return self._solve(problems, self.objective, slope)
+        for wave in np.array_split(problems, min(waves, len(problems))):
+            self._solve(wave, self.objective.select(wave), None)
+
+    def _solve(self, problems: np.ndarray, objective: Evaluator, slope: Slope | None) -> None:
+        ledger, stopped = self.ledger, False
+        trials = _FIRST_TRIALS_ON_PRODUCT if self.space.is_product else _FIRST_TRIALS
         least_size, earlier = np.zeros((len(problems), 1, 1)), None
+        self._reached = problems[-1].item() + 1
         while True:
             points = ledger.points_of(problems)
             slope = slope or objective.slope(points)
@@ -89,7 +99,7 @@ class Driver:
         ledger.status[problems], ledger.fun[problems] = status, value.ravel()
         ledger.grad_norm[problems], ledger.noise[problems] = grad_norm, units.noise.ravel()
         still_open = np.flatnonzero(status == Status.RUNNING)
-        self.finished(len(ledger.nit) - len(still_open))
+        self.finished(self._reached - len(still_open))
         return still_open
 
     def _descend(self, problems: np.ndarray, landscape: Landscape, here: Iterate, trials: int) -> tuple[Iterate, bool]:
@@ -119,7 +129,7 @@ class Driver:
             method.moved(landscape, before, here, accepted)
             if still < left:
                 running, left = unfinished, still
-                self.finished(len(ledger.nit) - left)
+                self.finished(self._reached - left)
                 if left <= _COMPACT_AT * len(problems):
                     ledger.store(problems, here.points, nit)
                     kept, running = np.flatnonzero(unfinished), None

@@ -40,6 +40,11 @@ def fit(model, x):
     return model
 
 
+def normalised(seed):
+    torch.manual_seed(seed)
+    return torch.nn.Sequential(mcnn.ManifoldConv1d(2, 3, 2), mcnn.nn.ComplexBatchNorm1d(3), mcnn.nn.ModReLU(3)).double()
+
+
 def refusal(shard):
     try:
         shard(build(0))
@@ -51,7 +56,11 @@ def refusal(shard):
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     rank = dist.get_rank()
+    with_buffers = fit(DistributedDataParallel(normalised(rank)), samples().chunk(2)[rank]).eval()
+    # Rank 0's running statistics reach the other at the start of a forward pass.
+    with_buffers(samples())
     findings = {
+        "normalised": with_buffers.module.state_dict(),
         "weights": fit(DistributedDataParallel(build(rank)), samples().chunk(2)[rank]).module.state_dict(),
         "fully_shard": refusal(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,)))),
         "FSDP": refusal(lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"))),

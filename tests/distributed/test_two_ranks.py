@@ -33,6 +33,21 @@ def test_ranks_hold_the_weights_of_one_process_on_the_joined_batch(findings):
     assert orthonormality_error(first["0.weight"].flatten(1)) < 1e-13
 
 
+def test_batch_norm_averages_the_gradients_of_each_rank_s_own_statistics(findings):
+    first, second = (each["normalised"] for each in findings)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    model = ranks.normalised(0)
+
+    def by_halves(x):
+        return torch.cat([model(half) for half in x.chunk(2)])
+
+    by_halves.parameters = model.parameters
+    ranks.fit(by_halves, ranks.samples())
+    for name in ("0.weight", "1.weight", "1.bias", "2.bias"):
+        torch.testing.assert_close(first[name], model.state_dict()[name], rtol=1e-7, atol=1e-7)
+    assert first["1.num_batches_tracked"] == 6
+
+
 @pytest.mark.parametrize("kind", ["fully_shard", "FSDP"])
 def test_sharding_is_refused(findings, kind):
     assert "DistributedDataParallel" in findings[0][kind]

@@ -1,0 +1,124 @@
+"""Activations. Each has a finite value and gradient at and near zero."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arrays import require_count
+from .._linalg import as_real, complex_dtype, real_inner, squared_modulus
+from .casting import KeepsComplex, as_complex, on_parts
+from .hand_gradient import evaluate
+
+# A squared modulus below this counts as zero. Above it, the derivatives of a root and a quotient stay finite.
+_FLOOR = {torch.complex64: 1e-30, torch.complex128: 1e-280}
+
+
+def _modulus(z: Tensor) -> Tensor:
+    """abs(z), or infinity at zero, where whatever is divided by it should vanish."""
+    return torch.threshold(squared_modulus(z), _FLOOR[z.dtype], math.inf).sqrt()
+
+
+def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The value, its ratio to `z`, and the modulus as `_modulus` gives it."""
+    square, floor = squared_modulus(z), _FLOOR[z.dtype]
+    modulus = torch.threshold(square, floor, math.inf).sqrt()
+    # Around zero, a negative bias makes the function flat. A positive one makes it jump, and gets the slope 1.
+    gain = torch.addcdiv((square > floor) | (bias >= 0), bias, modulus).relu_()
+    return z * gain, gain, modulus
+
+
+def modrelu_gradient(g: Tensor, z: Tensor, bias: Tensor, gain: Tensor, modulus: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients by `z` and by `bias`, from that of the value."""
+    radial = real_inner(z, g, 0).div_(modulus).mul_(gain.sign())
+    by_z = (g * gain).addcmul_(z, (bias / modulus).mul_(radial).div_(modulus), value=-1)
+    return by_z, radial.sum_to_size(bias.shape)
+
+
+def _cardioid(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    modulus = _modulus(z)
+    gain = torch.addcdiv(z.real.new_full((), 0.5), z.real, modulus, value=0.5)
+    return z * gain, gain, modulus
+
+
+def _cardioid_gradient(g: Tensor, z: Tensor, gain: Tensor, modulus: Tensor) -> tuple[Tensor]:
+    # The gain changes only with the phase, that is along iz.
+    turn = real_inner(z, g, 0).div_(modulus).mul_(z.imag / modulus).div_(modulus)
+    return ((g * gain).addcmul_(z, turn, value=-0.5j),)
+
+
+class ModReLU(KeepsComplex):
+    """relu(abs(z) + b) · z / abs(z), with a real bias b for each feature that starts at zero.
+
+    Parameters
+    ----------
+    num_features
+        The number of biases, or 1 for a shared one.
+    dim
+        The axis of the features. It is the channel axis by default, as in `torch.nn.PReLU`.
+    """
+
+    def __init__(
+        self, num_features: int = 1, *, dim: int = 1, device: Any = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        self.num_features, self.dim = require_count(num_features, "num_features"), dim
+        self.bias = torch.nn.Parameter(torch.zeros(num_features, device=device, dtype=complex_dtype(dtype).to_real()))
+
+    def reset_parameters(self) -> None:
+        """Set the bias to zero, which gives the identity."""
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        z, bias = as_complex(input), self.bias
+        if self.num_features == 1:
+            bias = bias.view(())
+        else:
+            dim = -1 if z.dim() == 1 else self.dim
+            if z.shape[dim:][:1] != bias.shape:
+                raise ValueError(
+                    f"ModReLU has num_features={self.num_features}, but axis dim={dim} of the input's shape "
+                    f"{tuple(z.shape)} differs; for features on the last axis, pass dim=-1"
+                )
+            bias = bias.view(-1, *[1] * (len(z.shape[dim:]) - 1))
+        return evaluate(modrelu, modrelu_gradient, z, bias.to(z.dtype.to_real()))
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, dim={self.dim}"
+
+
+class Cardioid(torch.nn.Module):
+    """(1 + cos arg z) · z / 2, which keeps the phase and is ReLU on the real axis."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return evaluate(_cardioid, _cardioid_gradient, as_complex(input))
+
+
+class CReLU(torch.nn.Module):
+    """relu(Re z) + i relu(Im z)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.view_as_complex(as_real(as_complex(input)).relu())
+
+
+class ZReLU(torch.nn.Module):
+    """z in the closed first quadrant, and zero elsewhere."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        z = as_complex(input)
+        return z * (torch.minimum(*as_real(z.detach()).unbind(-1)) >= 0).to(z.dtype)
+
+
+class SplitActivation(KeepsComplex):
+    """f(Re z) + i f(Im z), for a real module or function f."""
+
+    def __init__(self, activation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        if isinstance(activation, type) or not callable(activation):
+            raise TypeError(f"activation must be a module or a function, such as torch.nn.Tanh(); got {activation!r}")
+        self.activation = activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        return on_parts(self.activation, input)

@@ -1,0 +1,84 @@
+"""Complex convolution, as whichever arrangement of real ones is the cheapest for its shapes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from .._linalg import as_real, is_transformed
+
+# One convolution does four real multiplications where three convolutions do three. It wins while the calls and the
+# passes over the signals that it saves are worth more: up to this many products for each entry, and this many more.
+_PRODUCTS_PER_ENTRY = {torch.complex64: 80, torch.complex128: 10}
+_FREE_PRODUCTS = {torch.complex64: 2_500_000, torch.complex128: 250_000}
+
+
+class Geometry(NamedTuple):
+    """The arguments of `torch.convolution` that follow its tensors."""
+
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    transposed: bool
+    output_padding: Sequence[int]
+    groups: int
+
+    def with_flat_axis(self) -> "Geometry":
+        stride, padding, dilation, transposed, output_padding, groups = self
+        return Geometry((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
+
+
+def has_faster_form(x: Tensor, weight: Tensor) -> bool:
+    """Whether `convolve` is known to beat torch's own. It does not when rearranging the kernel is most of the work."""
+    plain = x.is_cpu and not (is_transformed() or torch.is_autocast_enabled("cpu"))
+    return plain and x.numel() > 0 and weight.numel() <= x.numel() + (1 << 16)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    """What torch's complex convolution returns for a batch, in the same memory layout."""
+    layouts = {suggest_memory_format(each) for each in (x, weight) if each.stride(1) == 1}
+    # In three dimensions, torch's layout depends on its backend. Three real convolutions reach the same one.
+    if torch.channels_last_3d in layouts or not _one_is_cheaper(x, weight, geometry):
+        return _by_three(x, weight, bias, geometry)
+    if x.dim() == 3:
+        # torch has no channels-last kernels in one dimension.
+        return _by_one(x.unsqueeze(2), weight.unsqueeze(2), bias, geometry.with_flat_axis()).squeeze(2).contiguous()
+    y = _by_one(x, weight, bias, geometry)
+    return y if torch.channels_last in layouts else y.contiguous()
+
+
+def _one_is_cheaper(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+    groups, places, stride = geometry.groups, x.numel() / x.shape[1], math.prod(geometry.stride)
+    if groups > 1 and (x.shape[1] == groups or x.dtype == torch.complex128):
+        # Only single precision has depthwise kernels. Double precision pays a call for each group.
+        return x.dtype == torch.complex128
+    if geometry.transposed:
+        products, outputs = places * weight.numel(), places * stride * weight.shape[1] * groups
+    else:
+        products, outputs = places / stride * weight.numel(), places / stride * weight.shape[0]
+    return products <= _PRODUCTS_PER_ENTRY[x.dtype] * (x.numel() + outputs) + _FREE_PRODUCTS[x.dtype]
+
+
+def _interleaved(z: Tensor) -> Tensor:
+    """A real channels-last tensor in which each channel is followed by its imaginary part."""
+    return as_real(z.movedim(1, -1).contiguous()).flatten(-2).movedim(-1, 1)
+
+
+def _by_one(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    # Each w becomes [[Re w, −Im w], [Im w, Re w]], whose rows are w̄ and iw̄, and whose columns are w and iw.
+    first = weight if geometry.transposed else weight.conj_physical()
+    kernel = _interleaved(torch.stack([first, first * 1j], 1).flatten(0, 1))
+    y = torch.convolution(_interleaved(x), kernel, None if bias is None else as_real(bias).ravel(), *geometry)
+    return torch.view_as_complex(y.movedim(1, -1).contiguous().unflatten(-1, (-1, 2))).movedim(-1, 1)
+
+
+def _by_three(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    (x_re, x_im), (w_re, w_im) = as_real(x).unbind(-1), as_real(weight).unbind(-1)
+    b_re, b_im = (None, None) if bias is None else as_real(bias).unbind(-1)
+    shared = torch.convolution(x_re + x_im, w_re.clone(), None, *geometry)
+    real = torch.convolution(x_im.clone(), (w_re + w_im).neg_(), b_re, *geometry).add_(shared)
+    imag = torch.convolution(x_re.clone(), w_im - w_re, b_im, *geometry).add_(shared)
+    return torch.complex(real, imag)

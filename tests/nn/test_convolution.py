@@ -1,0 +1,89 @@
+"""Both real forms of the complex convolution, against torch's."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mcnn_bridge as mcnn
+from mcnn_bridge.nn import convolution
+from tests.support import C64, C128, close, energy, normal, orthonormality_error, train
+
+LAYOUTS = {2: torch.channels_last, 3: torch.channels_last_3d}
+
+
+def layout_of(y):
+    return [stride for size, stride in zip(y.shape, y.stride(), strict=True) if size > 1]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("by_one", [True, False], ids=["one", "three"])
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@settings(max_examples=30)
+@given(data=st.data())
+def test_values_gradients_and_layout_are_torch_s(by_one, kind, rank, data):
+    def any_of(*options):
+        return data.draw(st.sampled_from(options))
+
+    groups, dtype = any_of(1, 2), any_of(C64, C128)
+    sizes = (groups * any_of(1, 3), groups * any_of(1, 2), [any_of(1, 2, 3) for _ in range(rank)])
+    options = {"groups": groups, "dtype": dtype, "bias": any_of(True, False), "dilation": any_of(1, 2)}
+    options |= {"stride": any_of(1, 2), "padding": [any_of(0, 1) for _ in range(rank)]}
+    if kind == "ConvTranspose":
+        options["output_padding"] = any_of(0, options["stride"] - 1)
+    else:
+        options["padding_mode"] = any_of("zeros", "zeros", "reflect", "replicate", "circular")
+        options |= any_of({}, {"padding": "same", "stride": 1}, {"padding": "valid"})
+    ours = getattr(mcnn, f"Manifold{kind}{rank}d")(*sizes, **options)
+    theirs = getattr(torch.nn, f"{kind}{rank}d")(*sizes, **options)
+    theirs.load_state_dict(ours.state_dict())
+    x = normal(any_of(1, 2), sizes[0], *(5, 6, 7)[:rank], dtype=dtype)
+    if any_of(False, True):
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    if rank > 1 and any_of(False, True):
+        for layer in (ours, theirs):
+            layer.to(memory_format=LAYOUTS[rank])
+    x = any_of(lambda: x, lambda: x[0], lambda: x.conj())().requires_grad_()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "_one_is_cheaper", lambda *_: by_one)
+        y = ours(x)
+    assert layout_of(y) == layout_of(theirs(x)) or (groups > 1 and x.dim() == rank + 1)
+    # torch's own gradient can be wrong in other layouts.
+    expected = theirs(x.contiguous())
+    close(y, expected)
+    g = torch.randn_like(y) / y.numel() ** 0.5
+    for pair in zip(
+        torch.autograd.grad(y, [x, *ours.parameters()], g),
+        torch.autograd.grad(expected, [x, *theirs.parameters()], g),
+        strict=True,
+    ):
+        close(*pair)
+
+
+@pytest.mark.parametrize("by_one", [True, False], ids=["one", "three"])
+def test_the_gradient_for_an_unbatched_channels_last_image_in_groups(by_one, monkeypatch):
+    monkeypatch.setattr(convolution, "_one_is_cheaper", lambda *_: by_one)
+    layer = mcnn.ManifoldConv2d(6, 2, 1, groups=2, dtype=C128).to(memory_format=torch.channels_last)
+    x, g = normal(5, 4, 6).movedim(-1, 0), normal(2, 5, 4)
+    (grad,) = torch.autograd.grad(layer(x), layer.weight, g)
+    close(grad.view(2, 3), torch.einsum("ghw,gihw->gi", g, x.unflatten(0, (2, 3)).conj()))
+
+
+def test_a_transposed_kernel_is_constrained_as_out_by_in():
+    layer = mcnn.ManifoldConvTranspose2d(4, 6, 3, stride=2, groups=2, manifold=mcnn.ComplexStiefel)
+    x = normal(2, 4, 5, 5)
+    train(mcnn.ManifoldAdam(layer.parameters(), lr=0.05), lambda: energy(layer(x) - 1), 5)
+    assert orthonormality_error(layer.weight.view(2, 2, 3, 9).transpose(1, 2).flatten(2)) < 1e-5
+    assert layer(x, output_size=(12, 11)).shape == (2, 6, 12, 11)
+
+
+def test_a_free_transposed_kernel_keeps_the_variance():
+    y = mcnn.ManifoldConvTranspose1d(64, 32, 4, stride=2, bias=False)(normal(8, 64, 100))
+    assert y.abs().square().mean().item() == pytest.approx(1, abs=0.05)
+
+
+def test_errors_count_complex_channels():
+    with pytest.raises(RuntimeError, match="to have 3 channels, but got 5"):
+        mcnn.ManifoldConv1d(3, 2, 1)(normal(1, 5, 4))

@@ -1,0 +1,160 @@
+import copy
+import io
+import itertools
+
+import geoopt
+import numpy as np
+import pytest
+import torch
+
+from mcnn_bridge import nn
+from tests.support import C64, C128, array, close, energy, normal, train
+
+KINDS = {2: nn.ComplexBatchNorm1d, 3: nn.ComplexBatchNorm1d, 4: nn.ComplexBatchNorm2d, 5: nn.ComplexBatchNorm3d}
+
+
+def pairs(z):
+    """(channel, part, sample)."""
+    z = np.moveaxis(array(z).astype(complex), 1, 0).reshape(z.shape[1], -1)
+    return np.stack([z.real, z.imag], 1)
+
+
+def moments(z):
+    centred = pairs(z) - (mean := pairs(z).mean(-1, keepdims=True))
+    return mean, centred @ centred.swapaxes(1, 2) / centred.shape[-1]
+
+
+def expected(layer, z, mean, covariance):
+    """By an eigendecomposition, where the layer uses a closed form."""
+    values, vectors = np.linalg.eigh(covariance)
+    white = vectors / np.sqrt(values.clip(0) + layer.eps)[:, None] @ vectors.swapaxes(1, 2) @ (pairs(z) - mean)
+    return array(layer.weight) @ white + pairs(layer.bias[None]) if layer.affine else white
+
+
+def skewed(*shape, dtype=C128):
+    z = normal(*shape, dtype=dtype)
+    return 2 * z + (0.5 + 1j) * z.conj() + (1 - 1j)
+
+
+def shaken(layer):
+    for parameter in layer.parameters():
+        parameter.data += torch.randn_like(parameter) / 3
+    return layer
+
+
+@pytest.mark.parametrize("shape", [(9, 3), (4, 1, 5), (3, 2, 4, 2), (2, 3, 2, 2, 3)], ids=str)
+@pytest.mark.parametrize(("affine", "track", "momentum"), itertools.product([True, False], [True, False], [0.3, None]))
+def test_every_mode_follows_torch_s_rules(shape, affine, track, momentum, dtype):
+    options = {"affine": affine, "track_running_stats": track, "momentum": momentum}
+    layer = shaken(KINDS[len(shape)](shape[1], **options, dtype=dtype))
+    twin = torch.nn.BatchNorm1d(3 * shape[1], **options, dtype=torch.float64)
+    tolerance = 1e-4 if dtype == C64 else 1e-11
+    for _ in range(3):
+        z = skewed(*shape, dtype=dtype)
+        close(pairs(layer(z)), expected(layer, z, *moments(z)), tolerance)
+        # The variances of Re, Im and (Re + Im) / √2 fix the covariance.
+        re, im = torch.as_tensor(pairs(z)).unbind(1)
+        twin(torch.cat([re, im, (re + im) / 2**0.5]).T)
+    assert layer.state_dict().keys() == twin.state_dict().keys()
+    z = skewed(*shape, dtype=dtype)
+    mean, covariance = moments(z)
+    if track:
+        rr, ii, mixed = array(twin.running_var).reshape(3, -1)
+        covariance = np.array([[rr, mixed - (rr + ii) / 2], [mixed - (rr + ii) / 2, ii]]).transpose(2, 0, 1)
+        mean = array(twin.running_mean).reshape(3, -1)[:2].T[..., None]
+        close(layer.running_var, covariance, tolerance)
+        assert layer.num_batches_tracked == 3
+        assert all(buffer.grad_fn is None for buffer in layer.buffers())
+    close(pairs(layer.eval()(z)), expected(layer, z, mean, covariance), tolerance)
+
+
+def test_the_output_starts_with_unit_power():
+    close(nn.ComplexBatchNorm1d(2)(skewed(50, 2)).abs().square().mean(0), 1, 1e-4)
+
+
+HARD = {
+    "one phase": lambda: 100 * torch.randn(64, 2) * np.exp(0.7j),
+    "nearly one phase": lambda: (100 * torch.randn(64, 2) + 0.03j * torch.randn(64, 2)) * np.exp(0.7j),
+    "real": lambda: torch.randn(64, 2) + 0j,
+    "constant": lambda: torch.full((63, 2), 1234.567 - 89.1j),
+    "zero": lambda: torch.zeros(64, 2) + 0j,
+    "far from the origin": lambda: normal(64, 2, dtype=C64) + (1e5 + 3e4j),
+    "huge": lambda: 1e25 * normal(64, 2, dtype=C64),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_input_in_single_precision(name):
+    z, layer = HARD[name]().requires_grad_(), shaken(nn.ComplexBatchNorm1d(2, momentum=1.0))
+    twin, g = copy.deepcopy(layer).double(), normal(len(z), 2, dtype=C64)
+    y = layer(z)
+    assert y.dtype == C64
+    close(pairs(y), expected(layer, z, *moments(z)), 2e-5)
+    (ours,), (exact,) = torch.autograd.grad(y, z, g), torch.autograd.grad(twin(z), z, g.to(C128), create_graph=True)
+    close(ours / exact.abs().max(), exact / exact.abs().max())
+    assert name == "huge" or layer.eval()(z).isfinite().all()
+
+
+def test_eval_on_one_phase_keeps_the_signal():
+    z, layer = 1e4 * torch.randn(4000, 8) * np.exp(0.7j), nn.ComplexBatchNorm1d(8, momentum=1.0, affine=False)
+    layer(z)
+    close((layer.eval()(z) * np.exp(-0.7j)).real.std(0), 1, 1e-3)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("offset", [0, 100])
+def test_derivatives(training, offset):
+    layer = shaken(nn.ComplexBatchNorm1d(2, dtype=C128, momentum=1.0))
+    z = (skewed(3, 2, 2) + offset).requires_grad_()
+    layer(z)
+    layer.train(training)
+
+    def call(z, weight, bias):
+        return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, z)
+
+    inputs = (z, *(p.detach().clone().requires_grad_() for p in layer.parameters()))
+    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, inputs)
+
+
+def test_layouts_and_autocast_change_nothing():
+    layer, z = nn.ComplexBatchNorm2d(3), skewed(4, 3, 2, 5, dtype=C64)
+    y = layer(z.contiguous(memory_format=torch.channels_last))
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    close(y, layer(z.conj_physical().conj()))
+    with torch.autocast(z.device.type):
+        close(layer(z), y)
+    assert layer(z[:0]).shape == (0, 3, 2, 5)
+
+
+@pytest.mark.parametrize("cast", [torch.nn.Module.double, lambda m: m.to(torch.float64), lambda m: m.to(C128)])
+def test_casts_and_checkpoints(cast):
+    layer, z, file = shaken(nn.ComplexBatchNorm1d(3)), skewed(8, 3, dtype=C64), io.BytesIO()
+    layer(z)
+    torch.save(layer.state_dict(), file)
+    other = cast(torch.nn.Sequential(nn.ComplexBatchNorm1d(3)))[0]
+    other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert (other.weight.dtype, other.bias.dtype, other.running_var.dtype) == (torch.float64, C128, torch.float64)
+    close(layer.eval()(z), other.eval()(z))
+
+
+def test_geoopt_s_adam_finds_the_complex_shift():
+    layer, z = nn.ComplexBatchNorm1d(1), skewed(8, 1)
+    train(geoopt.optim.RiemannianAdam(layer.parameters(), 0.05), lambda: energy(layer(z) - (1 + 2j)), 300)
+    close(layer.bias, [1 + 2j], 1e-3)
+
+
+def test_torch_s_tools_take_it_for_a_batch_norm():
+    layer, z = nn.ComplexBatchNorm1d(3), skewed(8, 3, dtype=C64)
+    torch.optim.swa_utils.update_bn([z, z + 2], layer)
+    close(layer.running_mean, z.mean(0) + 1)
+    with pytest.raises(RuntimeError):
+        torch.nn.SyncBatchNorm.convert_sync_batchnorm(layer)(z)
+
+
+@pytest.mark.parametrize(("shape", "message"), [((4, 2), "num_features=3"), ((1, 3), "more than 1"), ((3,), "2 or 3")])
+def test_wrong_shapes_are_refused_and_change_nothing(shape, message):
+    layer = nn.ComplexBatchNorm1d(3)
+    with pytest.raises(ValueError, match=message):
+        layer(normal(*shape))
+    assert layer.num_batches_tracked == 0
