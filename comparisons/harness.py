@@ -7,6 +7,7 @@ import weakref
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
 from tabulate import tabulate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -72,6 +73,20 @@ def publish(name, rows, floatfmt=".3g"):
     """Print rows as a table, and save them as results/NAME.json."""
     print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=floatfmt), end="\n\n", flush=True)
     result_path(f"{name}.json").write_text(json.dumps(rows, indent=1))
+
+
+def figure(columns, rows=1):
+    """A figure and its panels, row by row."""
+    picture = Figure(figsize=(max(4.2 * columns, 6), 1 + 2.6 * rows), layout="constrained")
+    return picture, picture.subplots(rows, columns, squeeze=False).ravel()
+
+
+def save(picture, name):
+    """Add the legends, and write results/NAME.png."""
+    for axes in picture.axes:
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(fontsize="small")
+    picture.savefig(result_path(f"{name}.png"), dpi=110)
 
 
 def summarise(label, ratios):

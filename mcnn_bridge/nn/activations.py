@@ -14,6 +14,10 @@ from .hand_gradient import evaluate
 
 # A squared modulus below this counts as zero. Above it, the derivatives of a root and a quotient stay finite.
 _FLOOR = {torch.complex64: 1e-30, torch.complex128: 1e-280}
+# These can take both parts in one call, as they lie in memory.
+_ELEMENTWISE = {
+    getattr(torch.nn, name) for name in ("ELU", "GELU", "LeakyReLU", "ReLU", "Sigmoid", "SiLU", "Softplus", "Tanh")
+}
 
 
 def _modulus(z: Tensor) -> Tensor:
@@ -26,14 +30,14 @@ def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     square, floor = squared_modulus(z), _FLOOR[z.dtype]
     modulus = torch.threshold(square, floor, math.inf).sqrt()
     # Around zero, a negative bias makes the function flat. A positive one makes it jump, and gets the slope 1.
-    gain = torch.addcdiv((square > floor) | (bias >= 0), bias, modulus).relu_()
+    gain = torch.addcdiv((square + (bias >= 0)).detach().gt_(floor), bias, modulus).relu_()
     return z * gain, gain, modulus
 
 
 def modrelu_gradient(g: Tensor, z: Tensor, bias: Tensor, gain: Tensor, modulus: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients by `z` and by `bias`, from that of the value."""
-    radial = real_inner(z, g, 0).div_(modulus).mul_(gain.sign())
-    by_z = (g * gain).addcmul_(z, (bias / modulus).mul_(radial).div_(modulus), value=-1)
+    radial = real_inner(z, g, 0).div(modulus).mul_(gain.sign())
+    by_z = (g * gain).addcmul_(z, (radial * bias).div_(modulus).div_(modulus), value=-1)
     return by_z, radial.sum_to_size(bias.shape)
 
 
@@ -72,10 +76,9 @@ class ModReLU(KeepsComplex):
         torch.nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        z, bias = as_complex(input), self.bias
-        if self.num_features == 1:
-            bias = bias.view(())
-        else:
+        z = as_complex(input)
+        bias: Tensor = self.bias
+        if self.num_features > 1:
             dim = -1 if z.dim() == 1 else self.dim
             if z.shape[dim:][:1] != bias.shape:
                 raise ValueError(
@@ -83,6 +86,8 @@ class ModReLU(KeepsComplex):
                     f"{tuple(z.shape)} differs; for features on the last axis, pass dim=-1"
                 )
             bias = bias.view(-1, *[1] * (len(z.shape[dim:]) - 1))
+        elif not z.dim():
+            bias = bias[0]
         return evaluate(modrelu, modrelu_gradient, z, bias.to(z.dtype.to_real()))
 
     def extra_repr(self) -> str:
@@ -96,19 +101,13 @@ class Cardioid(torch.nn.Module):
         return evaluate(_cardioid, _cardioid_gradient, as_complex(input))
 
 
-class CReLU(torch.nn.Module):
-    """relu(Re z) + i relu(Im z)."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return torch.view_as_complex(as_real(as_complex(input)).relu())
-
-
 class ZReLU(torch.nn.Module):
     """z in the closed first quadrant, and zero elsewhere."""
 
     def forward(self, input: Tensor) -> Tensor:
         z = as_complex(input)
-        return z * (torch.minimum(*as_real(z.detach()).unbind(-1)) >= 0).to(z.dtype)
+        re, im = as_real(z.detach()).unbind(-1)
+        return z * torch.minimum(re, im).ge_(0)
 
 
 class SplitActivation(KeepsComplex):
@@ -121,4 +120,14 @@ class SplitActivation(KeepsComplex):
         self.activation = activation
 
     def forward(self, input: Tensor) -> Tensor:
-        return on_parts(self.activation, input)
+        activation = self.activation
+        if type(activation) in _ELEMENTWISE and not getattr(activation, "inplace", False):
+            return torch.view_as_complex(activation(as_real(as_complex(input))))
+        return on_parts(activation, input)
+
+
+class CReLU(SplitActivation):
+    """relu(Re z) + i relu(Im z)."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.nn.ReLU())

@@ -1,7 +1,7 @@
 """Complex convolution, as whichever arrangement of real ones is the cheapest for its shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from .._linalg import as_real, is_transformed
 # passes over the signals that it saves are worth more: up to this many products for each entry, and this many more.
 _PRODUCTS_PER_ENTRY = {torch.complex64: 80, torch.complex128: 10}
 _FREE_PRODUCTS = {torch.complex64: 2_500_000, torch.complex128: 250_000}
+_SMALL_KERNEL = 1 << 16
 
 
 class Geometry(NamedTuple):
@@ -31,30 +32,31 @@ class Geometry(NamedTuple):
         return Geometry((1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding), groups)
 
 
-def has_faster_form(x: Tensor, weight: Tensor) -> bool:
-    """Whether `convolve` is known to beat torch's own. It does not when rearranging the kernel is most of the work."""
-    plain = x.is_cpu and not (is_transformed() or torch.is_autocast_enabled("cpu"))
-    return plain and x.numel() > 0 and weight.numel() <= x.numel() + (1 << 16)
+Form = Callable[[Tensor, Tensor, Tensor | None, Geometry], Tensor]
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    """What torch's complex convolution returns for a batch, in the same memory layout."""
-    layouts = {suggest_memory_format(each) for each in (x, weight) if each.stride(1) == 1}
+def faster_form(x: Tensor, weight: Tensor, geometry: Geometry) -> Form | None:
+    """What beats torch's complex convolution on this batch, with the same result and layout, if anything does."""
+    if not (x.is_cpu and x.numel()) or is_transformed() or torch.is_autocast_enabled("cpu"):
+        return None
+    if weight.numel() > x.numel() + _SMALL_KERNEL:
+        # Rearranging the kernel would be most of the work.
+        return None
     # In three dimensions, torch's layout depends on its backend. Three real convolutions reach the same one.
-    if torch.channels_last_3d in layouts or not _one_is_cheaper(x, weight, geometry):
-        return _by_three(x, weight, bias, geometry)
-    if x.dim() == 3:
-        # torch has no channels-last kernels in one dimension.
-        return _by_one(x.unsqueeze(2), weight.unsqueeze(2), bias, geometry.with_flat_axis()).squeeze(2).contiguous()
-    y = _by_one(x, weight, bias, geometry)
-    return y if torch.channels_last in layouts else y.contiguous()
+    if _one_is_cheaper(x, weight, geometry) and not _any_in(torch.channels_last_3d, x, weight):
+        return _by_one
+    return _by_three if x.dtype == torch.complex64 else None
+
+
+def _any_in(layout: torch.memory_format, *tensors: Tensor) -> bool:
+    return any(each.stride(1) == 1 and suggest_memory_format(each) == layout for each in tensors)
 
 
 def _one_is_cheaper(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     groups, places, stride = geometry.groups, x.numel() / x.shape[1], math.prod(geometry.stride)
     if groups > 1 and (x.shape[1] == groups or x.dtype == torch.complex128):
-        # Only single precision has depthwise kernels. Double precision pays a call for each group.
-        return x.dtype == torch.complex128
+        # Two channels to a group would miss torch's depthwise kernels. Double precision pays a call for each group.
+        return x.shape[1] > groups
     if geometry.transposed:
         products, outputs = places * weight.numel(), places * stride * weight.shape[1] * groups
     else:
@@ -68,11 +70,15 @@ def _interleaved(z: Tensor) -> Tensor:
 
 
 def _by_one(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    if x.dim() == 3:
+        # torch has no channels-last kernels in one dimension.
+        return _by_one(x.unsqueeze(2), weight.unsqueeze(2), bias, geometry.with_flat_axis()).squeeze(2).contiguous()
     # Each w becomes [[Re w, −Im w], [Im w, Re w]], whose rows are w̄ and iw̄, and whose columns are w and iw.
     first = weight if geometry.transposed else weight.conj_physical()
     kernel = _interleaved(torch.stack([first, first * 1j], 1).flatten(0, 1))
     y = torch.convolution(_interleaved(x), kernel, None if bias is None else as_real(bias).ravel(), *geometry)
-    return torch.view_as_complex(y.movedim(1, -1).contiguous().unflatten(-1, (-1, 2))).movedim(-1, 1)
+    y = torch.view_as_complex(y.movedim(1, -1).contiguous().unflatten(-1, (-1, 2))).movedim(-1, 1)
+    return y if _any_in(torch.channels_last, x, weight) else y.contiguous()
 
 
 def _by_three(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:

@@ -11,7 +11,7 @@ from .._linalg import complex_dtype
 from ..manifolds import ComplexEuclid, ManifoldLike, as_manifold
 from .casting import as_complex
 from .constraint import Constrained
-from .convolution import Geometry, convolve, has_faster_form
+from .convolution import Geometry, faster_form
 
 
 class _Layer(Constrained):
@@ -70,18 +70,18 @@ class ManifoldLinear(_Layer, torch.nn.Linear):
 
 
 class _AnyConv(_Layer, torch.nn.modules.conv._ConvNd):
-    def _is_ours(self, x: Tensor) -> bool:
-        """Whether we convolve `x`. torch takes the rest, and explains any shape that does not fit."""
-        rank = len(self.kernel_size)
-        fits = x.dim() - rank in (1, 2) and x.shape[-rank - 1] == self.in_channels
-        return fits and has_faster_form(x, self.weight)
-
-    def _convolve(self, x: Tensor, padding: Sequence[int], output_padding: Sequence[int]) -> Tensor:
-        weight = self.weight
-        if x.dim() < weight.dim():
-            return self._convolve(x.unsqueeze(0), padding, output_padding).squeeze(0)
+    def _convolve(self, x: Tensor, padding: Any, output_padding: Sequence[int]) -> Tensor:
+        weight, rank = self.weight, len(self.kernel_size)
         geometry = Geometry(self.stride, padding, self.dilation, self.transposed, output_padding, self.groups)
-        return convolve(x, weight, self.bias, geometry)
+        # torch explains any shape that does not fit.
+        if x.dim() - rank in (1, 2) and x.shape[-rank - 1] == self.in_channels:
+            batch = x if x.dim() == weight.dim() else x.unsqueeze(0)
+            if form := faster_form(batch, weight, geometry):
+                y = form(batch, weight, self.bias, geometry)
+                return y if batch is x else y.squeeze(0)
+        by_torch = getattr(torch.nn.functional, f"conv{'_transpose' * self.transposed}{rank}d")
+        extra = {"output_padding": output_padding} if self.transposed else {}
+        return by_torch(x, weight, self.bias, self.stride, padding, dilation=self.dilation, groups=self.groups, **extra)
 
 
 class _Conv(_AnyConv):
@@ -110,8 +110,6 @@ class _Conv(_AnyConv):
         if self.groups > 1 and x.dim() == 3 == self.weight.dim() - 1:
             # With groups, torch's weight gradient is wrong if an unbatched image and the kernel are channels-last.
             x = x.contiguous()
-        if not self._is_ours(x):
-            return super().forward(x)
         edges, mode = self._reversed_padding_repeated_twice, self.padding_mode
         if mode == "zeros" and edges[::2] == edges[1::2]:
             return self._convolve(x, edges[::-2], self.output_padding)
@@ -120,6 +118,8 @@ class _Conv(_AnyConv):
 
 
 class _ConvTranspose(_AnyConv):
+    _output_padding: Any
+
     def __init__(
         self,
         in_channels: int,
@@ -147,8 +147,6 @@ class _ConvTranspose(_AnyConv):
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         x = as_complex(input, self.weight)
-        if not self._is_ours(x):
-            return super().forward(x, output_size)
         shape = (self.stride, self.padding, self.kernel_size, len(self.kernel_size), self.dilation)
         return self._convolve(x, self.padding, self._output_padding(x, output_size, *shape))
 

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,60 +14,56 @@ from . import planar
 from .casting import as_complex
 from .constraint import Constrained
 from .hand_gradient import evaluate
+from .planar import Small, small, transposed
 
 # Rounding errors grow by the largest mean square over the least variance. Past this, the input is centred in double.
 _MAX_CONDITION = 200
 
 
 class _Moments(NamedTuple):
-    mean: Tensor
-    covariance: Tensor
-    whitening: Tensor
-    delta: Tensor
-    t: Tensor
+    mean: Small
+    covariance: Small
+    whitening: Small
+    delta: Small
+    t: Small
 
     @classmethod
-    def given(cls, mean: Tensor, covariance: Tensor, eps: float) -> "_Moments":
+    def given(cls, mean: Small, covariance: Small, eps: float) -> "_Moments":
         return cls(mean, covariance, *planar.inverse_root(covariance, eps))
 
     @classmethod
-    def of_batch(cls, x: Tensor, eps: float) -> "_Moments":
-        share = x.shape[1] / x.numel()
-        mean, squares = planar.channel_sum(x) * share, planar.outer_sum(x, x, x.conj_physical())
-        centre = planar.column(mean)
-        return cls.given(mean, torch.baddbmm(squares, centre, centre.mT, beta=share, alpha=-1), eps)
+    def of_batch(cls, x: Tensor, eps: float, scratch: Tensor | None = None) -> "_Moments":
+        (total, squares), share = planar.sums(x, x, scratch), x.shape[1] / x.numel()
+        mean = total * share
+        return cls.given(mean, squares * share - mean * transposed(mean), eps)
 
     def are_safe(self) -> bool:
         """Whether the input's own precision is enough."""
-        ratio = (self.t + self.mean.abs().view(-1, 1, 1)) * self.whitening
-        return not ratio.is_meta and ratio.max().item() < math.sqrt(_MAX_CONDITION)
+        return bool(((self.t + abs(self.mean)) * transposed(self.whitening)).max() < math.sqrt(_MAX_CONDITION))
 
+    def normalise(self, x: Tensor, weight: Tensor, bias: Tensor, out: Tensor | None = None) -> Tensor:
+        plain = not isinstance(self.mean, Tensor)
+        matrices = small(weight, plain) @ self.whitening
+        return planar.combine(small(bias, plain) - matrices @ self.mean, (matrices, x), out=out)
 
-def _normalise(moments: _Moments, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    matrices = torch.bmm(weight, moments.whitening)
-    a, b = planar.as_pair(matrices, x)
-    y, offset = (x * b.conj()).conj_physical_(), planar.offset(matrices, moments.mean, bias, x)
-    return torch.addcmul(y, x, a) + offset if is_transformed() else y.addcmul_(x, a).add_(offset)
+    def formula(self, eps: float, spare: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor]:
+        if is_untracked(x) and spare:
+            return (self.normalise(x, weight, bias, spare.pop()),)
+        # Autograd has to see the moments depend on the input.
+        return (self.of_batch(x, eps).normalise(x, weight, bias),)
 
-
-def _by_batch(moments: _Moments, eps: float, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor]:
-    return (_normalise(moments if is_untracked(x) else _Moments.of_batch(x, eps), x, weight, bias),)
-
-
-def _by_batch_gradient(moments: _Moments, g: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-    (mean, _, root, delta, t), share = moments, x.shape[1] / x.numel()
-    total, scratch = planar.channel_sum(g), x.conj_physical()
-    outer = torch.baddbmm(planar.outer_sum(g, x, scratch), planar.column(total), planar.column(mean).mT, alpha=-1)
-    by_weight, direct = torch.bmm(outer, root), torch.bmm(root, weight.mT)
-    # The part that goes through the covariance solves √V X + X √V = Q, which has a closed form for 2×2.
-    q = torch.bmm(direct, by_weight)
-    q = q + q.mT
-    indirect = torch.addcmul(q, torch.bmm(torch.bmm(root, q), root), delta).div_(t).mul_(-share / 2)
-
-    (a, b), (c, d) = planar.as_pair(direct, x), planar.as_pair(indirect, x)
-    offset = planar.offset(indirect, mean, planar.offset(direct, total * share, torch.zeros_like(mean), x).ravel(), x)
-    by_x = torch.mul(g, b.conj(), out=scratch).addcmul_(x, d.conj()).conj_physical_()
-    return by_x.addcmul_(g, a).addcmul_(x, c).add_(offset), by_weight, total
+    def gradient(self, g: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+        scratch, root, share = torch.empty_like(x), self.whitening, x.shape[1] / x.numel()
+        total, outer = planar.sums(g, x, scratch)
+        by_weight = (outer - total * transposed(self.mean)) @ root
+        direct = root @ transposed(small(weight, x.is_cpu))
+        # The part that goes through the covariance solves √V X + X √V = Q, which has a closed form for 2×2.
+        q = direct @ by_weight
+        q = q + transposed(q)
+        indirect = (q + self.delta * (root @ q @ root)) / (self.t * (-2 / share))
+        offset = direct @ total * -share - indirect @ self.mean
+        by_x = planar.combine(offset, (direct, g), (indirect, x), out=scratch)
+        return by_x, planar.as_tensor(by_weight, weight.dtype), planar.as_tensor(total, bias.dtype)
 
 
 class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
@@ -128,6 +125,7 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
                 return self._forward(input)
         return self._forward(input)
 
+    @np.errstate(all="ignore")
     def _forward(self, input: Tensor) -> Tensor:
         bias, running_mean = self.bias, self.running_mean
         x = as_complex(input, bias if running_mean is None else running_mean).resolve_conj()
@@ -136,28 +134,36 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
         if not x.numel():
             return x.clone()
 
-        def measure(x: Tensor, centre: Tensor | None = None) -> _Moments:
-            if by_batch:
-                return _Moments.of_batch(x.detach(), self.eps)
-            mean = running_mean if centre is None else running_mean - centre
-            return _Moments.given(mean, self.running_var.to(x.dtype.to_real()), self.eps)
-
+        # The memory in which the moments are summed then takes the output.
+        spare: list[Tensor] = []
         centre = None
-        if is_transformed() or not (moments := measure(x)).are_safe():
-            x = x.to(torch.complex128)
-            centre = planar.channel_sum(x.detach()) * (x.shape[1] / x.numel()) if by_batch else running_mean.to(x)
-            x = x - planar.per_channel(centre, x)
-            moments = measure(x, centre)
+        if is_transformed() or x.is_meta or not (moments := self._moments(x, by_batch, spare)).are_safe():
+            x, axes = x.to(torch.complex128), (0, *range(2, x.dim()))
+            centre = x.detach().mean(axes) if by_batch else running_mean.to(x.dtype)
+            x = x - centre.view(-1, *[1] * (x.dim() - 2))
+            moments = self._moments(x, by_batch, spare, centre)
         if self.training and self.track_running_stats and running_mean is not None:
-            self._track(moments.mean if centre is None else moments.mean + centre, moments.covariance, x)
+            self._track(moments, centre, x.numel() // x.shape[1])
 
-        real, weight = moments.whitening, self.weight
-        weight = torch.eye(2, dtype=real.dtype, device=x.device).expand_as(real) if weight is None else weight.to(real)
-        bias = torch.zeros_like(moments.mean) if bias is None else bias.to(x.dtype)
+        real, weight = x.dtype.to_real(), self.weight
+        weight = (
+            torch.eye(2, dtype=real, device=x.device).expand(x.shape[1], 2, 2) if weight is None else weight.to(real)
+        )
+        bias = x.new_zeros(x.shape[1]) if bias is None else bias.to(x.dtype)
         if not by_batch:
-            return _normalise(moments, x, weight, bias).to(dtype)
-        formula = functools.partial(_by_batch, moments, self.eps)
-        return evaluate(formula, functools.partial(_by_batch_gradient, moments), x, weight, bias).to(dtype)
+            return moments.normalise(x, weight, bias).to(dtype)
+        return evaluate(functools.partial(moments.formula, self.eps, spare), moments.gradient, x, weight, bias).to(
+            dtype
+        )
+
+    def _moments(self, x: Tensor, by_batch: bool, spare: list[Tensor], centre: Tensor | None = None) -> _Moments:
+        if by_batch:
+            spare[:] = [] if is_transformed() else [torch.empty_like(x)]
+            return _Moments.of_batch(x.detach(), self.eps, *spare)
+        # In eval(), autograd finds the gradient, so it needs tensors.
+        plain = x.is_cpu and not (torch.is_grad_enabled() or is_transformed())
+        mean = self.running_mean if centre is None else self.running_mean - centre
+        return _Moments.given(small(mean, plain), small(self.running_var.to(x.dtype.to_real()), plain), self.eps)
 
     def _check_input(self, x: Tensor, by_batch: bool) -> None:
         if x.dim() not in self._ranks or x.shape[1] != self.num_features:
@@ -171,11 +177,12 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
                 "use a larger batch, or eval()"
             )
 
-    def _track(self, mean: Tensor, covariance: Tensor, x: Tensor) -> None:
-        batches, count = self.num_batches_tracked.add_(1), x.numel() // x.shape[1]
+    def _track(self, moments: _Moments, centre: Tensor | None, count: int) -> None:
+        batches, mean, covariance = self.num_batches_tracked.add_(1), self.running_mean, self.running_var
         share = 1 / float(batches) if self.momentum is None else self.momentum
-        self.running_mean.lerp_(mean.to(self.running_mean.dtype), share)
-        self.running_var.mul_(1 - share).add_(covariance, alpha=share * count / (count - 1))
+        seen = planar.as_tensor(moments.mean, mean.dtype)
+        mean.lerp_(seen if centre is None else seen.add(centre).to(mean.dtype), share)
+        covariance.lerp_(planar.as_tensor(moments.covariance * (count / (count - 1)), covariance.dtype), share)
 
 
 class ComplexBatchNorm1d(_BatchNorm):
