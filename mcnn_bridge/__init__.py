@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from geoopt import ManifoldParameter
 
-from . import nn, wirtinger
+from . import ica, nn, wireless, wirtinger
 from .manifolds import (
     ComplexCircle,
     ComplexEuclid,
@@ -14,6 +14,7 @@ from .manifolds import (
     ComplexStiefel,
     EmbeddedManifold,
     RealView,
+    UnitDeterminant,
 )
 from .nn import (
     ManifoldConv,
@@ -61,14 +62,17 @@ __all__ = [
     "RealView",
     "Result",
     "Status",
+    "UnitDeterminant",
     "check_gradient",
     "clip_grad_norm_",
     "constrain",
     "crosscheck",
+    "ica",
     "minimize",
     "nn",
     "project_",
     "to_pymanopt",
+    "wireless",
     "wirtinger",
 ]
 

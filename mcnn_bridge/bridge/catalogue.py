@@ -15,7 +15,7 @@ import scipy.optimize
 import torch
 from numpy.random import Generator
 
-from ..manifolds import ComplexCircle, ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel
+from ..manifolds import ComplexCircle, ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel, UnitDeterminant
 from .problem import Problem, normal, product_manifold, reference_problem
 from .reference import Array, adjoint
 
@@ -157,6 +157,20 @@ def singular_pair(rng: Generator, n: int) -> Recipe:
     return Recipe(lambda xp, u, v, a: _energy(xp, a - xp.outer(u, v)), (np.linalg.cholesky(square),), factors, optimum)
 
 
+def whitening(rng: Generator, n: int) -> Recipe:
+    """min ‖WA‖² with abs(det W) = 1, where WA is a multiple of a unitary matrix."""
+    a = _conditioned(rng, n, n)
+    optimum = n * np.exp(2 * np.linalg.slogdet(a)[1] / n)
+    return Recipe(lambda xp, w, a: _energy(xp, w @ a), (a,), [(UnitDeterminant(), (n, n))], optimum)
+
+
+def equaliser(rng: Generator, n: int) -> Recipe:
+    """min ‖WA − B‖² with abs(det W) = 1, for a B that is half of a feasible WA with equal singular values."""
+    a = _conditioned(rng, n, n)
+    b = _orthonormal(rng, n, n) * np.exp(np.linalg.slogdet(a)[1] / n) / 2
+    return Recipe(lambda xp, w, a, b: _energy(xp, w @ a - b), (a, b), [(UnitDeterminant(), (n, n))], _energy(np, b))
+
+
 CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
     recipe.__name__.replace("_", "-"): recipe
     for recipe in (
@@ -172,6 +186,8 @@ CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
         principal_subspace,
         subspace_fit,
         singular_pair,
+        whitening,
+        equaliser,
     )
 }
 

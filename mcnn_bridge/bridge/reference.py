@@ -13,7 +13,15 @@ import pymanopt
 import scipy.linalg
 from pymanopt.manifolds.manifold import RiemannianSubmanifold
 
-from ..manifolds import ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel, ManifoldLike, as_manifold
+from ..manifolds import (
+    ComplexEuclid,
+    ComplexGrassmann,
+    ComplexSphere,
+    ComplexStiefel,
+    ManifoldLike,
+    UnitDeterminant,
+    as_manifold,
+)
 
 Array = np.ndarray
 
@@ -34,6 +42,10 @@ def to_pymanopt(manifold: ManifoldLike, shape: Sequence[int]) -> pymanopt.manifo
         return Grassmann(shape)
     if isinstance(manifold, ComplexStiefel):
         return Stiefel(shape, manifold.retraction)
+    if isinstance(manifold, UnitDeterminant):
+        if shape[-1] != shape[-2]:
+            raise ValueError(f"shape must end in two equal sides for {manifold!r}; got {shape}")
+        return Unimodular(shape)
     raise TypeError(f"pymanopt has no counterpart of {manifold!r}; pass one of mcnn_bridge's complex manifolds")
 
 
@@ -204,3 +216,48 @@ class Grassmann(Stiefel):
     def log(self, point_a: Array, point_b: Array) -> Array:
         a, b = (self._upright(point).reshape(-1, *self._upright(point).shape[-2:]) for point in (point_a, point_b))
         return self._upright(self.tall.log(a, b).reshape(self._upright(point_a).shape))
+
+
+class Unimodular(Submanifold):
+    """abs(det W) = 1, with the metric Re tr(Uᴴ V (WᴴW)⁻¹) in place of the surrounding one."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__("unit determinant", shape, math.prod(shape[:-2]) * (2 * shape[-1] ** 2 - 1))
+
+    @property
+    def typical_dist(self) -> float:
+        return math.sqrt(self.dim)
+
+    def _scale(self, array: Array) -> Array:
+        return np.exp(np.log(np.linalg.svd(array, compute_uv=False)).mean(-1))[..., None, None]
+
+    def nearest(self, array: Array) -> Array:
+        return array / self._scale(array)
+
+    def violation(self, point: Array) -> float:
+        return float(np.abs(self._scale(point) - 1).max()) if np.isfinite(point).all() else math.nan
+
+    def inner_product(self, point: Array, tangent_vector_a: Array, tangent_vector_b: Array) -> float:
+        return np.vdot(tangent_vector_a, tangent_vector_b @ np.linalg.inv(adjoint(point) @ point)).real
+
+    def norm(self, point: Array, tangent_vector: Array) -> Any:
+        return np.sqrt(self.inner_product(point, tangent_vector, tangent_vector))
+
+    def projection(self, point: Array, vector: Array) -> Array:
+        return vector - point * np.linalg.solve(point, vector).diagonal(0, -2, -1).real.mean(-1)[..., None, None]
+
+    def euclidean_to_riemannian_gradient(self, point: Array, euclidean_gradient: Array) -> Array:
+        return self.projection(point, euclidean_gradient @ adjoint(point) @ point)
+
+    def euclidean_to_riemannian_hessian(
+        self, point: Array, euclidean_gradient: Array, euclidean_hessian: Array, tangent_vector: Array
+    ) -> Array:
+        # The covariant derivative of the gradient field, by Koszul's formula for right-invariant fields.
+        a, g = tangent_vector @ np.linalg.inv(point), euclidean_gradient @ adjoint(point)
+        change = euclidean_hessian @ adjoint(point) + euclidean_gradient @ adjoint(tangent_vector)
+        connection = _bracket(g, a) + _bracket(adjoint(a), g) + _bracket(adjoint(g), a)
+        return self.projection(point, (change + connection / 2) @ point)
+
+
+def _bracket(a: Array, b: Array) -> Array:
+    return a @ b - b @ a

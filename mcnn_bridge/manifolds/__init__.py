@@ -7,6 +7,7 @@ from .grassmann import ComplexGrassmann
 from .lookup import ManifoldLike, as_manifold, manifold_of, require_suited
 from .sphere import ComplexSphere
 from .stiefel import ComplexStiefel
+from .unit_determinant import UnitDeterminant
 from .views import KernelView, RealView
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "KernelView",
     "ManifoldLike",
     "RealView",
+    "UnitDeterminant",
     "as_manifold",
     "manifold_of",
     "require_suited",

@@ -16,6 +16,8 @@ class _View(EmbeddedManifold):
     def __init__(self, base: EmbeddedManifold, **settings: Any) -> None:
         if not isinstance(base, EmbeddedManifold):
             raise TypeError(f"{self.name} takes an instance of one of mcnn_bridge's manifolds, got {base!r}")
+        if not base.euclidean_metric:
+            raise TypeError(f"{self.name} has the Euclidean metric, which {base!r} has not; use it on plain matrices")
         super().__init__(manifold=base, **settings)
         self.base = base
 

@@ -30,7 +30,8 @@ def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     square, floor = squared_modulus(z), _FLOOR[z.dtype]
     modulus = torch.threshold(square, floor, math.inf).sqrt()
     # Around zero, a negative bias makes the function flat. A positive one makes it jump, and gets the slope 1.
-    gain = torch.addcdiv((square + (bias >= 0)).detach().gt_(floor), bias, modulus).relu_()
+    one_unless_flat = (square.detach() + (bias >= 0)).gt_(floor)
+    gain = torch.addcdiv(one_unless_flat, bias, modulus).relu_()
     return z * gain, gain, modulus
 
 

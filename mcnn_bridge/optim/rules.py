@@ -25,7 +25,7 @@ class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
         self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         momentum, rate = group["momentum"], float(group["lr"])
-        if not momentum and isinstance(geometry, EmbeddedManifold):
+        if not momentum and isinstance(geometry, EmbeddedManifold) and geometry.euclidean_metric:
             # The step projects anyway.
             return egrad, rate
         gradient = geometry.egrad2rgrad(x, egrad)

@@ -22,6 +22,7 @@ CASES = [
     *[(mcnn.ComplexSphere(), shape) for shape in MATRICES],
     *[(mcnn.ComplexStiefel(kind), shape) for kind in ("polar", "qr") for shape in MATRICES],
     *[(mcnn.ComplexGrassmann(), shape) for shape in [(5, 3), (2, 4)]],
+    (mcnn.UnitDeterminant(), (3, 3)),
     (mcnn.RealView(mcnn.ComplexCircle()), (3, 2)),
     (mcnn.RealView(mcnn.ComplexSphere(ndim=1)), (3, 2)),
     (mcnn.RealView(mcnn.ComplexStiefel()), (4, 2, 2)),
@@ -142,7 +143,7 @@ class TestEveryManifold:
         close(m.norm(at, (after - before) / (2 * h)), 0.3, 1e-6)
         # A geodesic is a shortest path between near points, so its midpoint is the point between them.
         close(m.expmap(before, m.logmap(before, after) / 2), at, 1e-10)
-        if isinstance(m, mcnn.EmbeddedManifold):
+        if m.euclidean_metric:
             close(m.proju(at, (after - 2 * at + before) / h**2), 0, 1e-6)
         close((m.retr(x, h * u) - m.retr(x, -h * u)) / (2 * h), u, 1e-5)
 

@@ -1,0 +1,50 @@
+"""Users' arrays as one flat batch of problems in double precision, and the way back."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._arrays import Data, as_tensor, in_kind, in_precision, real_precision, require_finite
+
+
+class Batch:
+    """Takes complex matrices, and real `numbers` with the rank of one problem's share. Leading axes broadcast."""
+
+    def __init__(self, matrices: dict[str, Data], numbers: dict[str, tuple[Data, int]]) -> None:
+        self._like = next((data for data in matrices.values() if isinstance(data, Tensor)), None)
+        device = None if self._like is None else self._like.device
+        ranks = dict.fromkeys(matrices, 2) | {name: rank for name, (_, rank) in numbers.items()}
+        given = matrices | {name: data for name, (data, _) in numbers.items()}
+        tensors = {name: as_tensor(data, name, device) for name, data in given.items()}
+        self._precision = real_precision(*(tensors[name] for name in matrices))
+        for name, tensor in tensors.items():
+            if tensor.dim() < ranks[name] or 0 in tensor.shape[tensor.dim() - ranks[name] :]:
+                raise ValueError(f"{name} needs {ranks[name]} last axes that are not empty, got {tuple(tensor.shape)}")
+            if name in numbers and tensor.is_complex():
+                raise TypeError(f"{name} must be real, got {tensor.dtype}")
+            require_finite(tensor, name)
+
+        leading = {name: tuple(tensor.shape[: tensor.dim() - ranks[name]]) for name, tensor in tensors.items()}
+        try:
+            self.shape = torch.broadcast_shapes(*leading.values())
+        except RuntimeError:
+            raise ValueError(f"The batch axes come first and must broadcast, but they are {leading}") from None
+        self.tensors = []
+        for name, tensor in tensors.items():
+            own = tensor.shape[len(leading[name]) :]
+            tensor = tensor.to(torch.float64 if name in numbers else torch.complex128).resolve_conj()
+            self.tensors.append(tensor.expand(self.shape + own).reshape(math.prod(self.shape), *own))
+
+    def answer(self, result: Tensor) -> Any:
+        """`result` with the batch axes, the precision and the kind of the input."""
+        return in_kind(in_precision(result, self._precision).reshape(self.shape + result.shape[1:]), self._like)
+
+
+def best_of(designs: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    """For each problem, the design with the largest rate, which is its last part. A near tie goes to the earliest."""
+    parts = [torch.stack(each) for each in zip(*designs, strict=True)]
+    rates = parts[-1]
+    chosen = (rates >= rates.amax(0) * (1 - 1e-9)).byte().argmax(0)
+    return tuple(part[chosen, torch.arange(len(chosen), device=chosen.device)] for part in parts)

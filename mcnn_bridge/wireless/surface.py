@@ -1,0 +1,179 @@
+"""The phases of a reflecting surface and the precoder behind it, for the largest weighted sum rate.
+
+Under one power budget, a downlink reaches the same SINRs as the uplink on the same channels with MMSE receivers.
+So the search is over the phases and one uplink amplitude for each user, and the precoder follows in closed form.
+That problem is small, and stays well conditioned at high SNR, where a free precoder does not.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .._arrays import Data
+from .._linalg import rescaled, squared_modulus
+from ..manifolds import ComplexCircle, ComplexSphere
+from ..solvers import minimize
+from .batch import Batch, best_of
+from .grid import levels_of, rounded, search_grid
+
+_MANIFOLDS = _CIRCLE, _SPHERE = ComplexCircle(), ComplexSphere(ndim=1)
+_TOLERANCE = 1e-5
+# Every start runs this far, and each problem's best goes on.
+_SCOUTING_STEPS = 10
+_FAVOURED_USERS = 4
+
+
+@dataclass(frozen=True)
+class SurfaceDesign:
+    """The users see `direct + reflected @ diag(phases) @ incident`."""
+
+    #: (…, N), complex, of modulus 1.
+    phases: Data
+    #: (…, M, K), with ‖W‖² = power.
+    precoder: Data
+    #: The weighted sum rate, in bit/s/Hz.
+    rate: Data
+
+
+def optimize_ris(
+    direct: Data,
+    reflected: Data,
+    incident: Data,
+    *,
+    weights: Data | None = None,
+    power: Data = 1.0,
+    noise: Data = 1.0,
+    bits: int | None = None,
+) -> SurfaceDesign:
+    """Maximise Σ ωₖ log₂(1 + SINRₖ) for K users, M antennas and N elements. It draws no random numbers.
+
+    Parameters
+    ----------
+    direct, reflected, incident
+        The channels to the users from the antennas (…, K, M) and from the surface (…, K, N), and to the surface
+        (…, N, M). Leading axes broadcast. A blocked direct path is zeros.
+    weights
+        (…, K), at least 0. The default is ones.
+    power, noise
+        The total transmit power and each user's noise power, in one linear unit. They broadcast with the batch.
+    bits
+        Restrict the phases to multiples of 2π / 2^bits.
+    """
+    levels, channels = levels_of(bits), {"direct": direct, "reflected": reflected, "incident": incident}
+    numbers = {"weights": ([1.0] if weights is None else weights, 1), "power": (power, 0), "noise": (noise, 0)}
+    with torch.inference_mode(False), torch.no_grad():
+        batch = Batch(channels, numbers)
+        h_d, h_r, g, omega, budget, sigma = batch.tensors
+        omega = omega.expand(h_d.shape[:2]) if weights is None else omega
+        _require_fit(h_d, h_r, g, omega, budget, sigma)
+        gain = (budget.sqrt() / sigma.sqrt())[:, None, None]
+        args = (h_d * gain, h_r * gain, g, omega)
+        points = _solve(*args) if len(g) else (g[..., 0], h_d[..., 0])
+        candidates = [points]
+        if levels and len(g):
+            candidates = [
+                _with_amplitudes(rounded(phases, levels), amplitudes, *args)
+                for phases, amplitudes in (points, search_grid(_loss, points, _MANIFOLDS, args, levels))
+            ]
+        phases, precoder, rate = best_of([_downlink(x, amplitudes, *args) for x, amplitudes in candidates])
+        return SurfaceDesign(*map(batch.answer, (phases, precoder * budget.sqrt()[:, None, None], rate)))
+
+
+def _require_fit(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor, power: Tensor, noise: Tensor) -> None:
+    (users, antennas), elements = h_d.shape[1:], h_r.shape[2]
+    for name, found, wanted, form in (
+        ("reflected", h_r.shape[1:], (users, elements), "(K, N)"),
+        ("incident", g.shape[1:], (elements, antennas), "(N, M)"),
+        ("weights", weights.shape[1:], (users,), "(K,)"),
+    ):
+        if found != wanted:
+            raise ValueError(
+                f"{name} must end in {form} = {wanted}, since direct ends in (K, M) = {(users, antennas)}; "
+                f"got {tuple(found)}"
+            )
+    if (weights < 0).any():
+        raise ValueError(f"weights must be at least 0, got {weights.min():.3g}")
+    for name, value in (("power", power), ("noise", noise)):
+        if (value <= 0).any():
+            raise ValueError(f"{name} must be positive, got {value.min():.3g}; pass it in watts, not in dB")
+
+
+def _channel(phases: Tensor, h_d: Tensor, h_r: Tensor, g: Tensor) -> Tensor:
+    return torch.baddbmm(h_d, h_r * phases.unsqueeze(1), g)
+
+
+def _uplink(amplitudes: Tensor, channel: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Minus the weighted rate in nats, and its gradient by the channel with its rows scaled by the amplitudes."""
+    scaled = amplitudes.unsqueeze(2) * channel
+    gram = scaled @ scaled.mH
+    errors = torch.linalg.inv_ex(gram + torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)).inverse
+    filtered, own = errors @ scaled, errors.diagonal(0, 1, 2).real
+    # This is 1 / own − 1, without the cancellation at low SNR.
+    sinr = (filtered * scaled.conj()).sum(2).real / own
+    return -(weights * sinr.log1p()).sum(1), errors * (-2 * weights / own).unsqueeze(1) @ filtered
+
+
+def _loss(
+    phases: Tensor, amplitudes: Tensor, h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    value, by_scaled = _uplink(amplitudes, channel := _channel(phases, h_d, h_r, g), weights)
+    conjugate = by_scaled.conj_physical()
+    by_phases = (amplitudes.unsqueeze(2) * conjugate @ g.mT).mul_(h_r).sum(1)
+    return value, (by_phases.conj_physical_(), (conjugate * channel).sum(2).conj_physical_())
+
+
+def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Phases that serve all the users, and phases that serve each of the most promising."""
+    # Each user's best beam if its paths did not interfere, and then the phases that align them along that beam.
+    covariance = (g.mH.unsqueeze(1) * squared_modulus(h_r).unsqueeze(2)) @ g.unsqueeze(1)
+    covariance += h_d.conj().unsqueeze(3) * h_d.unsqueeze(2)
+    beams = torch.linalg.eigh(rescaled(covariance, 2)[0]).eigenvectors[..., -1]
+    paths, straight = h_r * (beams @ g.mT), (h_d * beams).sum(2, keepdim=True)
+    aligned = _CIRCLE.projx(paths).conj() * _CIRCLE.projx(straight)
+    promise = weights * (paths.abs().sum(2) + straight[..., 0].abs()).square().log1p()
+
+    equal, rows = _SPHERE.projx(weights.sqrt().to(g.dtype)), torch.arange(len(g), device=g.device)
+    favoured = promise.argsort(dim=1, descending=True, stable=True).T[: _FAVOURED_USERS * (h_d.shape[1] > 1)]
+    for_all = _CIRCLE.projx((aligned * weights.unsqueeze(2)).sum(1))
+    return [(phases, equal) for phases in (for_all, *(aligned[rows, user] for user in favoured))]
+
+
+def _solve(*args: Tensor) -> tuple[Tensor, ...]:
+    def descend(start: tuple[Tensor, ...], steps: int) -> tuple[Tensor, ...]:
+        found = minimize(_loss, start, _MANIFOLDS, args=args, grad=True, tol=_TOLERANCE, max_iter=steps)
+        return *found.x, -found.fun
+
+    return descend(best_of([descend(start, _SCOUTING_STEPS) for start in _starts(*args)])[:2], 2000)[:2]
+
+
+def _with_amplitudes(
+    phases: Tensor, start: Tensor, h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor
+) -> tuple[Tensor, ...]:
+    """The best amplitudes for fixed phases: from `start`, or from equal ones, which can bring a silent user back."""
+
+    def loss(amplitudes: Tensor, channel: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        value, by_scaled = _uplink(amplitudes, channel, weights)
+        return value, (by_scaled * channel.conj()).sum(2)
+
+    args = (_channel(phases, h_d, h_r, g), weights)
+    runs = [minimize(loss, x, _SPHERE, args=args, grad=True, tol=_TOLERANCE) for x in (start, torch.ones_like(start))]
+    return phases, best_of([(run.x, -run.fun) for run in runs])[0]
+
+
+def _downlink(
+    phases: Tensor, amplitudes: Tensor, h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The phases, the precoder of power 1 that has the uplink's SINRs, and its rate."""
+    channel, uplink = _channel(phases, h_d, h_r, g), squared_modulus(amplitudes).unsqueeze(2)
+    identity = torch.eye(channel.shape[1], dtype=uplink.dtype, device=g.device)
+    receivers = torch.linalg.solve(identity + channel @ channel.mH * uplink.mT, channel)
+    beams = _SPHERE.projx(receivers).mH
+    gains = squared_modulus(channel @ beams)
+    leaks = gains * (1 - identity)
+    need = uplink / (1 + leaks.mT @ uplink)
+    powers = torch.linalg.solve(identity - need * leaks, need).relu()
+    powers /= powers.sum(1, keepdim=True)
+    sinr = gains.diagonal(0, 1, 2) * powers[..., 0] / (1 + leaks @ powers)[..., 0]
+    return phases, beams * powers.sqrt().mT, (weights * sinr.log1p()).sum(1) / math.log(2)

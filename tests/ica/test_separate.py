@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import torch
+
+from mcnn_bridge import ica
+from mcnn_bridge.ica.rules import RULES
+from tests.support import array, close
+
+
+def sources(rng, samples=2000):
+    """Sub-Gaussian and super-Gaussian, of variance 1."""
+    t = np.arange(samples)
+    s = np.stack(
+        [rng.uniform(-1, 1, samples), rng.laplace(size=samples), np.sign(np.sin(500 * t + 9 * np.cos(40 * t)))]
+    )
+    return s / s.std(-1, keepdims=True)
+
+
+def signals(rng, samples=2000):
+    """QPSK, 16-QAM, BPSK, which is not circular, and impulsive noise."""
+    levels = np.array([2, 4, 2])[:, None]
+    re, im = 2 * rng.integers(levels, size=(2, 3, samples)) - (levels - 1)
+    noise = rng.exponential(size=samples) * np.exp(2j * np.pi * rng.random(samples))
+    s = np.vstack([re + 1j * im * [[1], [1], [0]], noise])
+    return s / s.std(-1, keepdims=True)
+
+
+def mixture(draw=sources, batch=(), channels=None):
+    rng = np.random.default_rng(0)
+    s = np.reshape([draw(rng) for _ in range(int(np.prod(batch)))], (*batch, -1, 2000))
+    shape = (*batch, channels or s.shape[-2], s.shape[-2])
+    mixing = rng.uniform(-1, 1, shape) + (1j * rng.uniform(-1, 1, shape) if np.iscomplexobj(s) else 0)
+    return mixing @ s, mixing
+
+
+@pytest.mark.parametrize("draw", [sources, signals])
+@pytest.mark.parametrize("single", [False, True], ids=["double", "single"])
+def test_the_default_separates_every_mixing(draw, single):
+    x, mixing = mixture(draw, (4, 5))
+    x = torch.as_tensor(x.astype(x.dtype.char.replace("d", "f").replace("D", "F")) if single else x)
+    found = ica.separate(x)
+    assert found.converged.shape == (4, 5) and found.converged.all()
+    assert ica.amari_index(found.unmixing, mixing).max() < 0.03
+    assert found.sources.dtype == found.mixing.dtype == x.dtype
+    assert torch.equal(found.unmixing @ (x - found.mean), found.sources)
+    close(found.mixing @ found.sources + found.mean, x, 1e-3 if single else 1e-9)
+    close(found.sources.std(-1, correction=0), 1, 1e-4 if single else 1e-9)
+    close(ica.separate(x[1, 2]).sources, found.sources[1, 2], 5e-3)
+
+
+@pytest.mark.parametrize("draw", [sources, signals])
+@pytest.mark.parametrize("whiten", [True, False])
+@pytest.mark.parametrize("method", RULES)
+def test_the_published_rules_separate(draw, whiten, method):
+    s = draw(np.random.default_rng(0))
+    mixing = np.eye(len(s)) + 0.3 * np.random.default_rng(1).uniform(-1, 1, (len(s), len(s)))
+    found = ica.separate(mixing @ s, method=method, whiten=whiten, max_iter=3000)
+    assert found.converged is True
+    assert ica.amari_index(found.unmixing, mixing) < 0.05
+    close(found.sources.std(-1), 1, 1e-5)
+
+
+def test_the_rules_are_the_published_formulas():
+    rng = np.random.default_rng(0)
+    w, x = (rng.normal(size=shape) + 1j * rng.normal(size=shape) for shape in ((3, 3), (3, 9)))
+    score = (y := w @ x) * abs(y) ** 2
+    relative = np.eye(3) - score @ y.conj().T / 9
+    natural = w + 0.01 * relative @ w
+    expected = {
+        "ordinary-gradient": w + 0.01 * (np.linalg.inv(w).conj().T - score @ x.conj().T / 9),
+        "natural-gradient": natural,
+        "normalised": natural / abs(np.linalg.det(natural)) ** (1 / 3),
+    }
+    for name, rule in RULES.items():
+        close(rule(torch.as_tensor(w), torch.as_tensor(relative), 0.01), expected[name])
+
+
+@pytest.mark.parametrize("units", [1e-200, 1e150, np.array([[1e-9], [1], [1e9]])], ids=["tiny", "huge", "mixed"])
+def test_units_and_offsets_do_not_matter(units):
+    x, _ = mixture()
+    close(ica.separate(units * (x + np.array([[1e4], [-7], [0]]))).sources, ica.separate(x).sources, 1e-3)
+
+
+def test_integer_audio_in_any_layout():
+    x, mixing = mixture()
+    audio = np.asfortranarray((x * 3000).astype(">i2"))
+    found = ica.separate(audio)
+    assert isinstance(found.sources, np.ndarray) and found.sources.dtype == np.float64
+    assert np.array_equal(found.unmixing @ (audio - found.mean), found.sources)
+    assert ica.amari_index(found.unmixing, mixing) < 0.03
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("extra", ["silent", "constant", "duplicated", "combined"])
+def test_a_redundant_channel_is_named_and_n_components_drops_it(extra, precision):
+    x, mixing = mixture()
+    row = np.array({"duplicated": [[0, 1, 0]], "combined": [[0.3, -0.7, 1.1]]}.get(extra, [[0, 0, 0]]))
+    x = (np.vstack([x, row @ x + (extra == "constant") * 0.1]) + 10 * (extra == "combined")).astype(precision)
+    with pytest.raises(ValueError, match=r"rank 3.*n_components=3"):
+        ica.separate(x)
+    found = ica.separate(x, n_components=3)
+    assert ica.amari_index(found.unmixing, np.vstack([mixing, row @ mixing])) < 0.03
+    close(found.mixing @ found.sources + found.mean, x, 1e-4)
+
+
+@pytest.mark.parametrize("options", [{"max_iter": 1, "tol": 1e-9}, *({"method": rule, "lr": 50.0} for rule in RULES)])
+def test_a_failure_is_reported_and_finite(options):
+    found = ica.separate(mixture()[0], **options)
+    assert found.converged is False
+    assert all(np.isfinite(each).all() for each in (found.sources, found.unmixing, found.mixing))
+
+
+@pytest.mark.parametrize("shape", [(1, 50), (3, 4), (4, 500), (30, 6, 20)], ids=str)
+def test_sources_that_cannot_be_told_apart_still_give_an_invertible_answer(shape):
+    x = torch.randn(shape, dtype=torch.float64)
+    x[..., 0, 0] = 1e4
+    found = ica.separate(x)
+    close(found.mixing @ found.sources + found.mean, x, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (np.transpose, {}, "transposed"),
+        (lambda x: x[0], {}, "channels, samples"),
+        (lambda x: np.where(x > 2, np.nan, x), {}, "non-finite"),
+        (np.copy, {"n_components": 4}, "n_components"),
+        (np.copy, {"method": "fastica"}, "natural-gradient"),
+        (np.copy, {"lr": 0.1}, "published rules"),
+    ],
+)
+def test_bad_input_is_refused(change, options, message):
+    with pytest.raises(ValueError, match=message):
+        ica.separate(change(mixture()[0]), **options)
+
+
+def test_the_amari_index():
+    products = np.array([[[0, 2j], [-3, 0]], [[1, 1], [1, -1]], [[1, 0.5], [0, 1]], [[0, 0], [0, 0]]])
+    close(ica.amari_index(products, np.eye(2)), [0, 1, 0.25, 1])
+    assert array(ica.amari_index(torch.ones(1, 1), [[2]])) == 0
+    with pytest.raises(ValueError, match="channels, sources"):
+        ica.amari_index(np.eye(2, 3), np.eye(2, 3))
