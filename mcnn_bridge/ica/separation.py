@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import Data, as_tensor, in_kind, in_precision, real_precision, require_count, require_finite
+from .._linalg import rescaled
 from .adaptive import maximise_likelihood
 from .rules import RULES, Score, follow, switching_score
 from .whitening import standardise
@@ -115,7 +116,7 @@ def _canonical(w: Tensor, backward: Tensor, correlated: Tensor | None) -> Tensor
     outputs = w if correlated is None else w @ correlated / math.sqrt(correlated.shape[-1])
     w = w / torch.linalg.vector_norm(outputs, dim=2, keepdim=True).clamp(min=1e-30)
     # Each channel counts at variance 1, so that its unit does not matter.
-    mixing = torch.nn.functional.normalize(backward, dim=2, eps=1e-300) @ torch.linalg.pinv(w)
+    mixing = torch.nn.functional.normalize(rescaled(backward, 1)[0], dim=2) @ torch.linalg.pinv(w)
     strongest = mixing.gather(1, mixing.abs().argmax(1, keepdim=True))
     order = torch.linalg.vector_norm(mixing, dim=1).argsort(dim=1, descending=True)
     return (w * strongest.sgn().mT).take_along_dim(order.unsqueeze(2), 1)

@@ -48,7 +48,7 @@ class UnitDeterminant(EmbeddedManifold):
 
     def __init__(self) -> None:
         super().__init__()
-        self.identity = (type(self),)
+        self.identity = self.name
 
     def _projx(self, x: Tensor) -> Tensor:
         log_scale = _log_scale(x)

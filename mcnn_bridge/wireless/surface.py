@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import Data
-from .._linalg import rescaled, squared_modulus
+from .._linalg import chirp, rescaled, squared_modulus
 from ..manifolds import ComplexCircle, ComplexSphere
 from ..solvers import minimize
 from .batch import Batch, best_of
@@ -134,7 +134,9 @@ def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[
     aligned = _CIRCLE.projx(paths).conj() * _CIRCLE.projx(straight)
     promise = weights * (paths.abs().sum(2) + straight[..., 0].abs()).square().log1p()
 
-    equal, rows = _SPHERE.projx(weights.sqrt().to(g.dtype)), torch.arange(len(g), device=g.device)
+    # Exactly equal shares are a saddle if two users have the same channel.
+    uneven = 1 + chirp(h_d.shape[1], weights.dtype, g.device) / 5
+    equal, rows = _SPHERE.projx((uneven * weights.sqrt()).to(g.dtype)), torch.arange(len(g), device=g.device)
     favoured = promise.argsort(dim=1, descending=True, stable=True).T[: _FAVOURED_USERS * (h_d.shape[1] > 1)]
     for_all = _CIRCLE.projx((aligned * weights.unsqueeze(2)).sum(1))
     return [(phases, equal) for phases in (for_all, *(aligned[rows, user] for user in favoured))]

@@ -41,7 +41,7 @@ def test_whitening_reaches_its_closed_form(kind, optimizer):
 def test_geodesics_and_distances(kind):
     x, noise = plain(MANIFOLD.random(3, 3, dtype=kind)), torch.randn(3, 3, dtype=kind)
     a = noise + noise.mH
-    a -= a.trace() / 3 * torch.eye(3)
+    a -= a.trace() / 3 * torch.eye(3, dtype=kind)
     y = MANIFOLD.expmap(x, a @ x / 2)
     close(y, scipy.linalg.expm(array(a) / 2) @ array(x))
     close(MANIFOLD.dist(x, y), a.norm() / 2, 1e-9)

@@ -104,7 +104,7 @@ def test_the_methods_against_an_independent_mo_altmin():
     loss = {method: (design.digital_rate - design.rate).mean().item() for method, design in designs.items()}
     reference = (array(designs["rate"].digital_rate) - rate_by_formula(h, f, w, 0)).mean()
     assert loss["mo-altmin"] == pytest.approx(reference, rel=0.1)
-    assert loss["rate"] < 0.9 * reference and loss["network"] < 1.05 * reference
+    assert loss["rate"] < min(0.95 * reference, loss["network"]) and loss["network"] < 1.05 * reference
 
 
 @pytest.mark.parametrize("bits", [1, 2])
