@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: crosscheck test lint peers
+.PHONY: crosscheck test lint api peers
 
 crosscheck: .venv/installed
 	$(BIN)/mcnn-bridge crosscheck $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: .venv/installed
+	$(BIN)/python docs/build_api.py
 
 # What comparisons/ times beside us. With their own dependencies, some would replace torch.
 peers: .venv/installed

@@ -127,7 +127,7 @@ def curves(count):
 
 
 def against_exhaustive_search(count):
-    """One stream on 6×4 antennas, and one user behind 8 elements: the rate that is lost against the best on the grid."""
+    """One stream on 6×4 antennas, and one user behind 8 elements: the rate lost against the best on the grid."""
     h = wireless.clustered_channel(count, 6, 4, array="linear", generator=torch.Generator().manual_seed(0)).numpy()
     direct, reflected, incident = classical.rician_channels(np.random.default_rng(0), count, 2, 1, 8, 0)
     reflected, rows = 10 * reflected, []

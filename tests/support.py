@@ -1,10 +1,14 @@
 """What several test files share."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import torch
 
 import mcnn_bridge as mcnn
 
+ROOT = Path(__file__).parents[1]
 C64, C128 = torch.complex64, torch.complex128
 OPTIMIZERS = [mcnn.ManifoldSGD, mcnn.ManifoldAdagrad, mcnn.ManifoldRMSprop, mcnn.ManifoldAdam]
 
@@ -45,6 +49,10 @@ def orthonormality_error(matrix):
     a = array(matrix).astype(complex)
     a = a if a.shape[-2] <= a.shape[-1] else a.swapaxes(-1, -2)
     return np.abs(a @ a.conj().swapaxes(-1, -2) - np.eye(a.shape[-2])).max()
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), flags=re.M | re.S)
 
 
 def train(optimizer, loss, steps):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from .report import Report
@@ -21,9 +22,12 @@ def plot_reports(reports: Sequence[Report], path: str | Path) -> None:
     for index, report in enumerate(reports, start=1):
         axes = figure.add_subplot(rows, columns, index, xscale="log", yscale="log", ylim=(_FLOOR / 2, 1e4))
         axes.set_title(report.problem + ("" if report.seed is None else f", seed {report.seed}"), parse_math=False)
-        for run in report.runs:
+        for number, run in enumerate(report.runs):
             gaps = np.maximum(np.abs(run.gaps), _FLOOR)
-            axes.plot(range(1, len(gaps) + 1), gaps, _LINES[run.family], label=f"{run.solver} ({run.family})")
+            colour = colormaps["tab10"](sum(other.family == run.family for other in report.runs[:number]))
+            axes.plot(
+                range(1, len(gaps) + 1), gaps, _LINES[run.family], color=colour, label=f"{run.solver} ({run.family})"
+            )
     figure.supxlabel("iteration")
     figure.supylabel("relative gap to the optimum")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize="small", frameon=False)

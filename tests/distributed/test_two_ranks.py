@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.distributed import ranks
-from tests.support import orthonormality_error
+from tests.support import C128, ROOT, close, examples, orthonormality_error
 
 pytestmark = pytest.mark.cpu_only
 
@@ -51,3 +51,10 @@ def test_batch_norm_averages_the_gradients_of_each_rank_s_own_statistics(finding
 @pytest.mark.parametrize("kind", ["fully_shard", "FSDP"])
 def test_sharding_is_refused(findings, kind):
     assert "DistributedDataParallel" in findings[0][kind]
+
+
+def test_the_manual_s_sweep(tmp_path):
+    (tmp_path / "sweep.py").write_text(examples(ROOT / "docs/minimize.md")[-1], encoding="utf-8")
+    torchrun("sweep.py", cwd=tmp_path)
+    paths = [torch.randn(64, dtype=C128, generator=torch.Generator().manual_seed(n)) for n in range(1001)]
+    close(torch.load(tmp_path / "gains.pt"), torch.stack(paths).abs().sum(1) ** 2)

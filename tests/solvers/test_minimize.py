@@ -283,3 +283,12 @@ def test_numpy_in_any_layout_gives_numpy():
 def test_bad_input_is_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mcnn.minimize(**{"cost": lambda x: x.real.sum(1), "x0": normal(3, 4), "manifold": SPHERE, **options})
+
+
+def test_a_batch_in_waves_is_the_batch_at_once(monkeypatch):
+    paths, circle = normal(11, 6), mcnn.ComplexCircle()
+    monkeypatch.setattr("mcnn_bridge.solvers.driver._WAVE_BYTES", 400)
+    result = mcnn.minimize(lambda x, a: -(a * x).sum(-1).real, torch.ones_like(paths), circle, args=(paths,), starts=2)
+    assert result.success.all()
+    close(result.x, paths.conj().sgn(), 1e-6)
+    close(result.history[-1], -paths.abs().sum(-1))
