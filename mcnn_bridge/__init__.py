@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from geoopt import ManifoldParameter
 
-from . import ica, nn, wireless, wirtinger
+from . import nn, wirtinger
 from .manifolds import (
     ComplexCircle,
     ComplexEuclid,
@@ -34,6 +34,7 @@ from .optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD, 
 from .solvers import GradientReport, Result, Status, check_gradient, minimize
 
 if TYPE_CHECKING:
+    from . import ica, wireless
     from .bridge import crosscheck, to_pymanopt
 
 __all__ = [
@@ -81,4 +82,7 @@ def __getattr__(name: str) -> Any:
     # The bridge imports pymanopt, which most programs never need.
     if name in ("crosscheck", "to_pymanopt"):
         return getattr(importlib.import_module(".bridge", __name__), name)
+    # The applications build manifolds, and so register torch's hook, as they are imported.
+    if name in ("ica", "wireless"):
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -38,7 +38,7 @@ def derivatives(f: Function, z: Data) -> tuple[Data, Data]:
 
 @torch.enable_grad()
 def is_holomorphic(f: Function, z: Data, *, tol: float | None = None) -> bool:
-    """Whether ∂f/∂z̄ vanishes at `z`, to within `tol` times ∂f/∂z. The default is a thousand roundings.
+    """Whether ∂f/∂z̄ vanishes at `z`, to within `tol` times ∂f/∂z. The default is a hundred roundings.
 
     Pass a generic point: abs(z)² meets the Cauchy–Riemann equations at 0.
     """
@@ -47,8 +47,12 @@ def is_holomorphic(f: Function, z: Data, *, tol: float | None = None) -> bool:
     weights = torch.view_as_complex(chirp(2 * value.numel(), value.real.dtype, value.device).view(1, *value.shape, 2))
     by_z, by_conj = (part.abs() for part in _pull_back(value, point, weights))
     require_finite(by_z + by_conj, "The derivative of f at z")
-    tol = 1e3 * torch.finfo(point.dtype).eps if tol is None else tol
-    return not by_z.numel() or bool(by_conj.max() <= tol * by_z.max())
+    if not (point.numel() and value.numel()):
+        return True
+    eps = torch.finfo(point.dtype).eps
+    # Where terms cancel, as in a constant, the derivatives are only rounding of the value.
+    floor = 8 * eps * value.abs().max() / point.abs().max().clamp(min=1)
+    return bool(by_conj.max() <= (100 * eps if tol is None else tol) * by_z.max() + floor)
 
 
 def _traced(f: Function, z: Data) -> tuple[Tensor, Tensor]:
@@ -78,7 +82,7 @@ def differentiable(f: Function, df_dz: Function, df_dconj: Function) -> Callable
     """
 
     def evaluated(function: Function, z: Tensor) -> Tensor:
-        result = function(z)
+        result = function(z.resolve_conj())
         if isinstance(result, Tensor):
             return result
         return as_tensor(result, "The result", z.device).to(z.dtype.to_complex())

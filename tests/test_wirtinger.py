@@ -64,3 +64,15 @@ def test_what_cannot_be_done_is_refused():
         wirtinger.derivatives(torch.exp, normal(5000))
     with pytest.raises(ValueError, match="elementwise"):
         wirtinger.differentiable(torch.sum, torch.ones_like, torch.zeros_like)(normal(2))
+
+
+def test_holomorphy_in_single_precision():
+    z = torch.tensor(0.5 + 0.5j)
+    assert not wirtinger.is_holomorphic(lambda z: z + 1e-4 * z * z.abs() ** 2, z)
+    assert wirtinger.is_holomorphic(lambda z: z.exp() * (-z).exp(), z)
+
+
+@pytest.mark.cpu_only
+def test_numpy_derivatives_of_a_lazy_conjugate():
+    exp = wirtinger.differentiable(lambda z: np.exp(z.numpy()), lambda z: np.exp(z.numpy()), lambda z: 0)
+    assert torch.autograd.gradcheck(lambda z: exp(z.conj()), normal(3).requires_grad_())

@@ -18,9 +18,10 @@ def complex_dtype(dtype: torch.dtype | None) -> torch.dtype:
 
 
 def is_transformed() -> bool:
-    """Whether torch.compile, torch.func or forward-mode autograd is running the code."""
+    """Whether torch.compile, a trace, torch.func or forward-mode autograd is running the code."""
     return (
         torch.compiler.is_compiling()
+        or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )

@@ -50,7 +50,7 @@ def compare(
     # Where the least cost is near zero, gaps are relative to the fall in cost.
     fall = max(problem.value(problem.start), problem.value(probe)) - least
     unit = max(abs(least), 1e-3 * fall) or 1.0
-    symmetries = find_symmetries(problem)
+    symmetries = find_symmetries(problem, probe)
     differences = check_gradient(problem.cost, tuple(problem.tensors(probe)), problem.manifolds)
 
     def judge(contender: Contender, trace: Trace, elapsed: float) -> Run:
@@ -103,7 +103,9 @@ def _entry_size(points: Points) -> float:
 
 def _nudged(problem: Problem, points: Points, share: float) -> Points:
     """`points`, with each entry moved by about `share` of its size."""
-    length = share * (_entry_size(points) or 1.0) * math.sqrt(sum(point.size for point in points))
+    size = _entry_size(points) * math.sqrt(sum(point.size for point in points))
+    # At the origin of a flat space, Newton's step is the only length there is.
+    length = share * (size or problem.slope(points) / (_curvature(problem, points) or math.inf) or 1.0)
     return problem.reference.manifold.retraction(points, problem.some_direction(points) * length)
 
 

@@ -39,14 +39,12 @@ _ALIGNMENTS = {**_ON_MATRICES, "global phase": _turn(None), "none": _stay}
 _SHARED = {"the same phase": 1, "the opposite phase": -1}
 
 
-def find_symmetries(problem: Problem) -> list[str]:
-    """For each factor, the largest of the groups above that keeps the cost and the constraint at a generic point.
+def find_symmetries(problem: Problem, points: Points) -> list[str]:
+    """For each factor, the largest of the groups above that keeps the cost and the constraint at generic `points`.
 
     Two factors may instead share a phase, which one gains and the other gains or loses.
     """
-    rng, manifold = np.random.default_rng(0), problem.reference.manifold
-    points = manifold.retraction(problem.start, problem.some_direction(problem.start) * (0.1 * manifold.typical_dist))
-    value = problem.value(points)
+    rng, value = np.random.default_rng(1), problem.value(points)
     tolerance = 1e-9 * abs(value - problem.value(problem.start)) + 1e-13 * abs(value)
     targets = [normal(rng, *point.shape) for point in points]
 

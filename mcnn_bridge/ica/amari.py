@@ -16,6 +16,10 @@ def amari_index(unmixing: Data, mixing: Data) -> Data:
             f"unmixing must end in (sources, channels) and mixing in (channels, sources); "
             f"got {tuple(w.shape)} and {tuple(a.shape)}"
         )
+    if any(1 != i != j != 1 for i, j in zip(w.shape[:-2][::-1], a.shape[:-2][::-1], strict=False)):
+        raise ValueError(
+            f"The batch axes of unmixing and mixing must broadcast, got {tuple(w.shape)} and {tuple(a.shape)}"
+        )
     require_finite(w, "unmixing")
     require_finite(a, "mixing")
     precision, n = real_precision(w, a), w.shape[-2]

@@ -53,7 +53,7 @@ def separate(
     mixtures
         (…, channels, samples), with at most 2048 channels. Each index of the leading axes is its own problem.
     n_components
-        Keep this many principal components of the channels, each scaled to variance 1. The default is all.
+        Keep this many principal components of the channels. The default is all.
     method
         "adaptive" fits each source's density and needs no step size. "ordinary-gradient", "natural-gradient" and
         "normalised" are the published rules.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._linalg import as_real
+from .._linalg import as_real, rescaled
 
 
 class Standard(NamedTuple):
@@ -34,12 +34,21 @@ def standardise(x: Tensor, components: int, eps: float, whiten: bool) -> Standar
 
     size = deviation * peak
     rounding = torch.where(live, eps * (1 + mean.abs() / size), 0).square().sum(1)
-    _require_rank((values > rounding + 4e-15 * values[:, -1:]).sum(1), components)
+    present = values > rounding + 4e-15 * values[:, -1:]
+    _require_rank(present.sum(1), components)
     if not whiten:
         identity = torch.eye(components, dtype=x.dtype, device=x.device)
         return Standard(mean, centred, identity * torch.where(live, 1 / size, 0), identity * size)
-    roots, vectors = values[:, None, -components:].sqrt(), vectors[..., -components:]
-    return Standard(mean, centred, (vectors / roots * torch.where(live, 1 / size, 0)).mH, vectors * roots * size)
+    roots, present = values.unsqueeze(1).sqrt(), present.unsqueeze(1)
+    forward = (vectors * torch.where(present, 1 / roots, 0) * torch.where(live, 1 / size, 0)).mH
+    backward = vectors * torch.where(present, roots, 0) * size
+    if components == x.shape[1]:
+        return Standard(mean, centred, forward, backward)
+    # Where something has to go, it is the weakest in the user's own units: a dead channel's noise is then small.
+    principal = torch.linalg.svd(rescaled(backward, 2)[0]).Vh.mH[..., :components]
+    lossless = torch.eye(x.shape[1], dtype=x.dtype, device=x.device)[:, -components:]
+    kept = torch.where(present.sum(2, True) > components, principal, lossless)
+    return Standard(mean, centred, kept.mH @ forward, backward @ kept)
 
 
 def _require_rank(ranks: Tensor, components: int) -> None:

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from .._linalg import householder_factor, real_inner, real_norm
 from .base import EmbeddedManifold, HessianMap, Verdict
+from .linear_geodesics import flow, logarithm
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-_MAX_SHOTS = 300
+# Past this error after scaling, rounding has decided the determinant.
+_SINGULAR = 1e-3
 
 
 def _relative(x: Tensor, u: Tensor) -> Tensor:
@@ -26,14 +28,6 @@ def _mean_diagonal(a: Tensor) -> Tensor:
 
 def _log_scale(x: Tensor) -> Tensor:
     return torch.linalg.slogdet(x).logabsdet[..., None, None] / x.shape[-1]
-
-
-def _flow(a: Tensor) -> Tensor:
-    """The end of the geodesic from the identity with velocity A."""
-    # torch's exponential may never return on non-finite input, so that is kept from it.
-    finite = a.isfinite().flatten(-2).all(-1)[..., None, None]
-    a = torch.where(finite, a, 0)
-    return torch.where(finite, (a - a.mH).contiguous().matrix_exp() @ a.mH.contiguous().matrix_exp(), torch.nan)
 
 
 class UnitDeterminant(EmbeddedManifold):
@@ -49,6 +43,12 @@ class UnitDeterminant(EmbeddedManifold):
     def __init__(self) -> None:
         super().__init__()
         self.identity = self.name
+
+    def projx(self, x: Tensor) -> Tensor:
+        """`x` over abs(det)^(1/n). A matrix that is singular to rounding gives the identity."""
+        point = super().projx(x)
+        singular = self._constraint_error(point.detach())[..., None, None] > _SINGULAR
+        return torch.where(singular, self._origin(x.shape, x.dtype, x.device), point)
 
     def _projx(self, x: Tensor) -> Tensor:
         log_scale = _log_scale(x)
@@ -91,24 +91,10 @@ class UnitDeterminant(EmbeddedManifold):
             vector.copy_(self.transp(before, x, vector))
 
     def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._projx(_flow(_relative(x, u)) @ x)
+        return self._projx(flow(_relative(x, u)) @ x)
 
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        target = _relative(x, y)
-        a, tolerance = torch.zeros_like(target), 8 * x.shape[-1] * torch.finfo(x.dtype).eps
-        for shot in range(_MAX_SHOTS):
-            # Aim, and add the miss, as a Cayley logarithm, to the velocity. Short moves keep far targets stable.
-            end = _flow(a)
-            miss = 2 * _relative(target + end, target - end)
-            size = real_norm(miss.detach(), 2, keepdim=True)
-            half_turn = _flow((a - a.mH) / 4)
-            a = a + half_turn.mH @ miss @ half_turn / (size.clamp(min=1) + shot / 50)
-            if not (size > tolerance * real_norm(end.detach(), 2, keepdim=True) ** 2).any() and a.isfinite().all():
-                return self._proju(x, a @ x)
-        raise RuntimeError(
-            "logmap found no geodesic. The points are too far apart, or not finite, or real with determinants "
-            "of opposite sign; pass nearer points"
-        )
+        return self._proju(x, logarithm(_relative(x, y)) @ x)
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
         g, inverse = egrad @ x.mH, torch.linalg.inv_ex(x).inverse

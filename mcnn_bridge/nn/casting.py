@@ -49,4 +49,4 @@ def as_complex(x: Tensor, like: Tensor | None = None) -> Tensor:
 
 def on_parts(function: Conversion, input: Tensor) -> Tensor:
     """A real function, applied to each part. It gets copies, which it may work on in place."""
-    return torch.complex(*[function(part.clone()) for part in as_real(as_complex(input)).unbind(-1)])
+    return torch.complex(*[function(part.clone()).to(part.dtype) for part in as_real(as_complex(input)).unbind(-1)])

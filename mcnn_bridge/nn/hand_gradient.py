@@ -31,8 +31,13 @@ class _ByHand(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        if not (torch.is_grad_enabled() or is_transformed()):
+        saved, higher = ctx.saved_tensors, torch.is_grad_enabled()
+        if not (higher or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad[0])):
             return None, None, *ctx.gradient(grad[0].resolve_conj(), *saved)
-        _, pull_back = torch.func.vjp(lambda *inputs: ctx.formula(*inputs)[0], *saved[: ctx.count])[:2]
-        return None, None, *pull_back(grad[0])
+        with torch.enable_grad():
+            # Through views, each input counts on its own, even if it was computed from another.
+            inputs = [each.view_as(each) for each in saved[: ctx.count]]
+            value = ctx.formula(*inputs)[0]
+        wanted = [each for each in inputs if each.requires_grad]
+        found = iter(torch.autograd.grad(value, wanted, grad[0], create_graph=higher))
+        return None, None, *(next(found) if each.requires_grad else None for each in inputs)

@@ -132,7 +132,8 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
         by_batch, dtype = self.training or running_mean is None, x.dtype
         self._check_input(x, by_batch)
         if not x.numel():
-            return x.clone()
+            # Each parameter still gets a gradient, which DistributedDataParallel waits for.
+            return x + sum(parameter.sum() for parameter in self.parameters())
 
         # The memory in which the moments are summed then takes the output.
         spare: list[Tensor] = []
@@ -160,10 +161,12 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
         if by_batch:
             spare[:] = [] if is_transformed() else [torch.empty_like(x)]
             return _Moments.of_batch(x.detach(), self.eps, *spare)
-        # In eval(), autograd finds the gradient, so it needs tensors.
+        # In eval(), autograd finds the gradient, so it needs tensors, and ones that training will not change.
         plain = x.is_cpu and not (torch.is_grad_enabled() or is_transformed())
-        mean = self.running_mean if centre is None else self.running_mean - centre
-        return _Moments.given(small(mean, plain), small(self.running_var.to(x.dtype.to_real()), plain), self.eps)
+        mean = self.running_mean.clone() if centre is None else self.running_mean - centre
+        return _Moments.given(
+            small(mean, plain), small(self.running_var.to(x.dtype.to_real(), copy=True), plain), self.eps
+        )
 
     def _check_input(self, x: Tensor, by_batch: bool) -> None:
         if x.dim() not in self._ranks or x.shape[1] != self.num_features:

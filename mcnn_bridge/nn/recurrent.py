@@ -80,6 +80,9 @@ class ManifoldRNN(Constrained):
         self.activation.reset_parameters()
         self._draw_constrained()
 
+    def flatten_parameters(self) -> None:
+        """Does nothing. Code written for torch's RNN calls it."""
+
     def forward(self, input: Tensor | PackedSequence, hx: Tensor | None = None) -> tuple[Any, Tensor]:
         """The state at each time, and the last state, of shape (1, batch, hidden_size)."""
         if isinstance(input, PackedSequence):

@@ -32,20 +32,26 @@ def over_starts(posed: Posed, starts: int) -> Evaluator:
 
 
 def _follows_its_problems(posed: Posed) -> bool:
-    """Whether a few problems, out of order, cost what they did in the batch. A closure over their data fails this."""
-    whole = posed.slope.value
-    last = len(whole) - 1
+    """Whether a few problems, out of order, are what they were in the batch. A closure over their data fails this."""
+    whole, last = (posed.slope.value, *posed.slope.egrads), len(posed.slope.value) - 1
     # A cost that squeezes its axes fails on one problem alone.
     for problems in map(np.array, ([last, 0, last // 2, last][: 4 if last == 2 else 3], [last])):
         try:
-            value = posed.objective.select(problems).value([point[problems] for point in posed.points])
+            value, egrads, _ = posed.objective.select(problems).slope([point[problems] for point in posed.points])
         except Exception:
             # The cost is the user's code, and may object to another batch size in any way.
             return False
-        tolerance = math.sqrt(torch.finfo(whole.dtype).eps)
-        if value.shape != problems.shape or not torch.allclose(value, whole[problems], tolerance, 0, equal_nan=True):
+        if not all(_same(part, each[problems]) for part, each in zip((value, *egrads), whole, strict=True)):
             return False
     return True
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two results agree to rounding, for each problem at its own scale."""
+    if a.shape != b.shape:
+        return False
+    a, b = (each.resolve_conj().reshape(len(each), -1).nan_to_num(0, 0, 0) for each in (a, b))
+    return bool(((a - b).abs().amax(1) <= math.sqrt(torch.finfo(a.dtype).eps) * b.abs().amax(1)).all())
 
 
 def _require_independent(posed: Posed) -> None:

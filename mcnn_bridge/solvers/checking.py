@@ -17,6 +17,8 @@ from .space import Points, Space
 
 _TOLERANCE = 1e-5
 _GENERIC_DIRECTIONS = 2
+# A cost that changes by less than this share of itself shows no slope.
+_VISIBLE = 1e-12
 # Steps from a tenth of the point's size down to 1e-10 of it.
 _STEPS = 0.1 * 4.0 ** -np.arange(16)
 # What a wrong gradient may be, and what puts it right.
@@ -73,20 +75,26 @@ def check_gradient(
         space.norms(space.pack(points)),
     )
 
-    errors = []
+    vectors.append(space.in_proportion(points, vectors[-1], 0 * size))
+
+    errors, blind = [], False
     # Each factor moves alone, so that a steep one cannot hide a wrong one.
     for weights in np.eye(len(points)):
         steps = [
             times(v, space.spread(finite(weights * np.where(size > 0, size, 1) / space.norms(v)))) for v in vectors
         ]
-        measured, doubt = map(
+        measured, doubt, swing = map(
             join, zip(*(_measured_slope(space, objective, points, step) for step in steps), strict=True)
         )
+        claims = weights * space.norms(claimed) > 1e-10 * space.norms(space.pack(egrads))
+        blind |= bool((claims.any(-1) & (swing.max(-1) <= _VISIBLE * abs(as_numbers(value))[..., 0])).any())
         slopes = np.stack([join([dot(g, step) for step in steps]) for g in (claimed, *suspects.values())])
-        scale = np.maximum(abs(slopes[0]), abs(measured)).max(-1, keepdims=True)
+        scale = np.maximum(join([dot(abs(claimed), abs(step)) for step in steps]), abs(measured))
         errors.append(finite((abs(slopes - measured) - doubt).clip(0) / scale).max((1, 2, 3)))
     error, *others = np.max(errors, 0).tolist()
 
+    if error <= _TOLERANCE and blind:
+        return GradientReport(False, np.nan, "Rounding hides how the cost changes; drop its offset, or use a larger x.")
     if error <= _TOLERANCE:
         return GradientReport(True, error, f"The gradient matches finite differences, with relative error {error:.0e}.")
     match = next((name for name, other in zip(suspects, others, strict=True) if other <= _TOLERANCE), None)
@@ -96,8 +104,8 @@ def check_gradient(
     return GradientReport(False, error, f"The gradient is wrong, with relative error {error:.0e}. {cause}")
 
 
-def _measured_slope(space: Space, objective: Objective, points: Points, step: Row) -> tuple[Numbers, Numbers]:
-    """The slope along `step` by central differences, at the length where they agree best, and its uncertainty."""
+def _measured_slope(space: Space, objective: Objective, points: Points, step: Row) -> tuple[Numbers, ...]:
+    """The slope along `step` where central differences agree best, its uncertainty, and the range of the cost."""
     ahead, behind = (
         join([as_numbers(objective.value(space.retract(points, step * length))) for length in lengths.tolist()])
         for lengths in (_STEPS, -_STEPS)
@@ -107,6 +115,7 @@ def _measured_slope(space: Space, objective: Objective, points: Points, step: Ro
     refined = slopes[..., 1:] + np.diff(slopes) / 15
     rounding, changes = 8 * np.finfo(float).eps * (abs(ahead) + abs(behind)) / _STEPS, abs(np.diff(refined))
     doubts = finite(4 * np.maximum(changes[..., 1:], changes[..., :-1]) + rounding[..., 2:-1], np.inf)
+    swing = np.ptp(join([ahead, behind]), axis=-1, keepdims=True)
     # Rounding can make two very short steps agree by chance, so a longer step is preferred.
     best = (doubts * 2.0 ** np.arange(doubts.shape[-1])).argmin(-1, keepdims=True)
-    return np.take_along_axis(refined[..., 1:-1], best, -1), np.take_along_axis(doubts, best, -1)
+    return np.take_along_axis(refined[..., 1:-1], best, -1), np.take_along_axis(doubts, best, -1), swing

@@ -17,7 +17,7 @@ from .ledger import Ledger
 from .method import Method
 from .objective import Evaluator, Slope
 from .result import Status
-from .rows import Numbers
+from .rows import Numbers, finite, times
 from .space import Space
 
 # The trials of the first descent, which doubles each time. A product's factors change their relative scale sooner.
@@ -30,6 +30,8 @@ _STALLED_SLACK = 100
 _COMPACT_AT = 0.75
 # On the CPU, a larger batch is solved in waves of this many bytes of points. Its state then stays in the cache.
 _WAVE_BYTES = 1 << 20
+# How far a stationary start is moved, relative to its size, to see whether it is a minimum.
+_NUDGE = 1e-2
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Driver:
     callback: Callable[[], bool] | None
     #: Told how many problems have finished a descent or reopened.
     finished: Callable[[int], object]
+    _reached: int = 0
 
     def run(self, slope: Slope | None) -> None:
         """Solve every problem in the ledger. `slope` is the objective at its points, if that is known."""
@@ -52,15 +55,36 @@ class Driver:
         waves = math.ceil(sum(point.nbytes for point in points) / _WAVE_BYTES)
         # A callback sees all the problems advance together.
         if waves < 2 or self.callback or not (points[0].is_cpu and isinstance(self.objective, Piecewise)):
-            return self._solve(problems, self.objective, slope)
-        for wave in np.array_split(problems, min(waves, len(problems))):
-            self._solve(wave, self.objective.select(wave), None)
+            self._solve(problems, self.objective, slope)
+        else:
+            for wave in np.array_split(problems, min(waves, len(problems))):
+                self._solve(wave, self.objective.select(wave), None)
+        idle = (self.ledger.nit == 0) & (self.ledger.status == Status.CONVERGED)
+        if self.max_iter and idle.any() and not (self.ledger.status == Status.STOPPED).any():
+            self._dislodge(problems[idle])
+
+    def _dislodge(self, problems: np.ndarray) -> None:
+        """Solve again from near stationary starts, and keep what is lower. A symmetric start is often a saddle."""
+        ledger, space = self.ledger, self.space
+        points, fun, grad_norm = ledger.points_of(problems), ledger.fun[problems], ledger.grad_norm[problems]
+        worthwhile = fun - ledger.noise[problems]
+        direction, size = space.vector(points, space.generic_covector(points)), space.norms(space.pack(points))
+        step = times(direction, space.spread(finite(_NUDGE * np.where(size > 0, size, 1) / space.norms(direction))))
+        ledger.store(problems, space.retract(points, step), np.ones_like(problems))
+        self._solve(problems, self.objective.select(problems) if ledger.batched else self.objective, None)
+
+        kept = np.flatnonzero(~(ledger.fun[problems] < worthwhile))
+        if len(kept):
+            problems = problems[kept]
+            ledger.store(problems, take(list(points), kept) if ledger.batched else points, np.zeros_like(problems))
+            ledger.fun[problems], ledger.grad_norm[problems] = fun[kept], grad_norm[kept]
+            ledger.status[problems] = Status.CONVERGED
 
     def _solve(self, problems: np.ndarray, objective: Evaluator, slope: Slope | None) -> None:
         ledger, stopped = self.ledger, False
         trials = _FIRST_TRIALS_ON_PRODUCT if self.space.is_product else _FIRST_TRIALS
         least_size, earlier = np.zeros((len(problems), 1, 1)), None
-        self._reached = problems[-1].item() + 1
+        self._reached = max(self._reached, problems[-1].item() + 1)
         while True:
             points = ledger.points_of(problems)
             slope = slope or objective.slope(points)

@@ -12,6 +12,8 @@ from .space import Points, Space
 
 # The share of a factor's curvature that each entry keeps, beside what its constraint adds.
 _SHARED_CURVATURE = 0.5
+# By chance alone, one probe can make an entry look this much softer than it is.
+_SPREAD = 20
 
 
 class Iterate(NamedTuple):
@@ -112,6 +114,12 @@ def as_numbers(value: Tensor) -> Numbers:
     return on_host(value).reshape(-1, 1, 1)
 
 
+def _excess(space: Space, index: int, gradient: Row, change: Row) -> Numbers:
+    """The root mean square, over one factor's entries, of each one's gradient over its change."""
+    ratios = gradient / (abs(change) + abs(gradient) * 1e-15 + (gradient == 0))
+    return space.norms(ratios)[..., index, None] / space.widths[index] ** 0.5
+
+
 def survey(
     space: Space, objective: Evaluator, points: Points, slope: Slope, least_size: Numbers, tol: float
 ) -> tuple[Row, Units]:
@@ -123,25 +131,28 @@ def survey(
     eps, gradient = float(np.finfo(space.factors[0].real).eps), space.gradient(points, slope.egrads)
     steepness, pull = space.lengths(points, gradient), space.norms(space.pack(slope.egrads))
 
-    tangent = space.generic_covector(points)
-    direction, length = space.vector(points, tangent), space.lengths(points, tangent)
-    size = space.norms(space.pack(points))
+    tangent, size = space.generic_covector(points), space.norms(space.pack(points))
     if not space.euclidean:
-        size = size * length / space.norms(direction)
+        size = size * space.lengths(points, tangent) / space.norms(space.vector(points, tangent))
     size = np.fmax(size, least_size)
+    tangent = space.in_proportion(points, tangent, np.where(size > 0, size, 1) * max(tol, eps) ** 0.5)
+    direction, length = space.vector(points, tangent), space.lengths(points, tangent)
     reach = np.where(size > 0, size, 1) * eps ** (1 / 3)
 
-    changes = []
-    for factor, weights in enumerate(np.eye(len(points))):
+    changes, excesses = [], []
+    for index, weights in enumerate(np.eye(len(points))):
         near = space.retract(points, times(direction, space.spread(finite(weights * reach / length))))
         change = space.gradient(near, objective.slope(near).egrads) - gradient
-        changes.append(space.lengths(points, change)[..., factor, None])
+        changes.append(space.lengths(points, change)[..., index, None])
+        excesses.append(_excess(space, index, gradient, change) if space.factors[index].flat else 0 * changes[-1])
     curvature = finite(join(changes) / reach)
 
     # At the origin of a flat space, Newton's step is the only length there is.
     size = np.where(size > 0, size, finite(steepness / curvature, 1))
     softness = finite(1 / np.fmax(curvature, steepness / size))
+    # A stiff entry of a flat factor must not excuse the gradient of a soft one.
+    evident = np.fmin(curvature, _SPREAD * steepness / (join(excesses) * reach))
     # The projection leaves rounding errors of the Euclidean gradient behind.
-    target = np.maximum(tol * curvature * size, 16 * eps * pull)
+    target = np.maximum(tol * evident * size, 16 * eps * pull)
     noise = 16 * eps * (abs(as_numbers(slope.value)) + ((pull + curvature * size) * size).sum(-1, keepdims=True))
     return gradient, Units(steepness, size, target, softness, noise)

@@ -65,15 +65,15 @@ class Ledger:
             answer(success) if shape else success.item(),
             answer(status) if shape else Status(status.item()),
             describe(status.tolist()),
-            lambda: answer(_history(log, best, fun), (-1, *shape)),
+            lambda: answer(_history(log, best, nit, fun), (-1, *shape)),
         )
 
 
-def _history(log: Sequence[Entry], best: np.ndarray, last: np.ndarray) -> np.ndarray:
+def _history(log: Sequence[Entry], best: np.ndarray, nit: np.ndarray, last: np.ndarray) -> np.ndarray:
     problems, steps, values = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*log, strict=True))
     # Lines that are a multiple of the batch's size apart are starts of one problem.
     columns = problems % len(best)
-    chosen = best[columns] == problems
+    chosen = (best[columns] == problems) & (steps <= nit[columns])
     table = np.tile(last, (steps[chosen].max() + 1, 1))
     table[steps[chosen], columns[chosen]] = values[chosen]
     return table

@@ -46,7 +46,14 @@ def pose(
     if double:
         cost, grad = _doubled(cost), _doubled(grad) if callable(grad) else grad
     objective = Objective(cost, [_argument(arg, precision, device) for arg in args], grad, hessp)
-    slope = objective.slope(points)
+    try:
+        slope = objective.slope(points)
+    except (RuntimeError, TypeError) as error:
+        error.add_note(
+            f"The cost was called with torch tensors of {', '.join(str(x.dtype) for x in points)}. Write it with "
+            "torch's operations, and convert the data in its closure with torch.as_tensor(data, dtype=...)."
+        )
+        raise
     _require_batch(slope.value, manifolds, points, objective.args)
     return Posed(manifolds, points, objective, slope)
 

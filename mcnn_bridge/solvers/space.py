@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from .._linalg import chirp
-from ..manifolds import EmbeddedManifold
-from .rows import Numbers, Row, dot, finite, join, norm, times, zeros
+from ..manifolds import ComplexEuclid, EmbeddedManifold
+from .rows import Numbers, Row, beside, dot, finite, join, norm, times, zeros
 
 Points = Sequence[Tensor]
 # Up to this many entries in all, rows are NumPy arrays.
@@ -28,6 +28,8 @@ class Factor:
         self.manifold, self.small, self.complex = manifold, small, like.is_complex()
         self.own = isinstance(manifold, EmbeddedManifold)
         self.euclidean = self.own and manifold.euclidean_metric
+        #: Whether each entry may have a unit of its own.
+        self.flat = isinstance(manifold, ComplexEuclid | geoopt.Euclidean)
         self.shape = (-1,) * batched + tuple(like.shape[batched:])
         self.width = like.shape[batched:].numel() * (1 + self.complex)
         self.real, self.dtype = (np.dtype(str(d).removeprefix("torch.")) for d in (like.dtype.to_real(), like.dtype))
@@ -122,6 +124,18 @@ class Space:
             for factor, x in zip(self.factors, points, strict=True)
         ]
         return self.gradient(points, noise)
+
+    def in_proportion(self, points: Points, row: Row, least: Numbers) -> Row:
+        """`row`, but in a flat factor only its signs, times the size of each entry or the factor's `least`."""
+        if not any(factor.flat for factor in self.factors):
+            return row
+        blocks = self._split(row)
+        for index, (factor, x) in enumerate(zip(self.factors, points, strict=True)):
+            if factor.flat:
+                sizes = factor.pack(x.abs() * (1 + 1j if factor.complex else 1))
+                sizes = sizes + beside(sizes, least[..., index, None])
+                blocks[index] = sizes * (blocks[index] >= 0) - sizes * (blocks[index] < 0)
+        return join(blocks)
 
     def vector(self, points: Points, covector: Row) -> Row:
         """The step whose inner products are the dot products of `covector`."""

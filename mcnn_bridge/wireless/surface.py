@@ -5,7 +5,9 @@ So the search is over the phases and one uplink amplitude for each user, and the
 That problem is small, and stays well conditioned at high SNR, where a free precoder does not.
 """
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -21,8 +23,10 @@ from .grid import levels_of, rounded, search_grid
 _MANIFOLDS = _CIRCLE, _SPHERE = ComplexCircle(), ComplexSphere(ndim=1)
 _TOLERANCE = 1e-5
 # Every start runs this far, and each problem's best goes on.
-_SCOUTING_STEPS = 10
-_FAVOURED_USERS = 4
+_SCOUTING_STEPS, _SCOUTING_STEPS_IF_CROWDED = 10, 30
+_FAVOURED_USERS, _GROUPS = 4, 16
+# A stronger link is designed as if it had this amplitude over the noise, since rounding would hide the noise.
+_MAX_AMPLITUDE = 1e4
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ def optimize_ris(
     weights
         (…, K), at least 0. The default is ones.
     power, noise
-        The total transmit power and each user's noise power, in one linear unit. They broadcast with the batch.
+        The total transmit power and the noise power, which all users share, in one linear unit. An array gives
+        one for each problem of the batch.
     bits
         Restrict the phases to multiples of 2π / 2^bits.
     """
@@ -69,7 +74,9 @@ def optimize_ris(
         omega = omega.expand(h_d.shape[:2]) if weights is None else omega
         _require_fit(h_d, h_r, g, omega, budget, sigma)
         gain = (budget.sqrt() / sigma.sqrt())[:, None, None]
-        args = (h_d * gain, h_r * gain, g, omega)
+        strongest = (h_d.abs() + h_r.abs() @ g.abs()).amax((1, 2), keepdim=True)
+        capped = torch.minimum(gain, _MAX_AMPLITUDE / strongest)
+        args = (h_d * capped, h_r * capped, g, omega)
         points = _solve(*args) if len(g) else (g[..., 0], h_d[..., 0])
         candidates = [points]
         if levels and len(g):
@@ -77,7 +84,10 @@ def optimize_ris(
                 _with_amplitudes(rounded(phases, levels), amplitudes, *args)
                 for phases, amplitudes in (points, search_grid(_loss, points, _MANIFOLDS, args, levels))
             ]
-        phases, precoder, rate = best_of([_downlink(x, amplitudes, *args) for x, amplitudes in candidates])
+        designs = [(x, _precoder(amplitudes, _channel(x, *args[:3]))) for x, amplitudes in candidates]
+        phases, precoder, rate = best_of(
+            [(x, w, _rate(gain * _channel(x, h_d, h_r, g) @ w, omega)) for x, w in designs]
+        )
         return SurfaceDesign(*map(batch.answer, (phases, precoder * budget.sqrt()[:, None, None], rate)))
 
 
@@ -125,7 +135,7 @@ def _loss(
 
 
 def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Phases that serve all the users, and phases that serve each of the most promising."""
+    """Phases that serve all the users, and phases that serve each of the most promising, or groups of them."""
     # Each user's best beam if its paths did not interfere, and then the phases that align them along that beam.
     covariance = (g.mH.unsqueeze(1) * squared_modulus(h_r).unsqueeze(2)) @ g.unsqueeze(1)
     covariance += h_d.conj().unsqueeze(3) * h_d.unsqueeze(2)
@@ -136,10 +146,20 @@ def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[
 
     # Exactly equal shares are a saddle if two users have the same channel.
     uneven = 1 + chirp(h_d.shape[1], weights.dtype, g.device) / 5
-    equal, rows = _SPHERE.projx((uneven * weights.sqrt()).to(g.dtype)), torch.arange(len(g), device=g.device)
-    favoured = promise.argsort(dim=1, descending=True, stable=True).T[: _FAVOURED_USERS * (h_d.shape[1] > 1)]
-    for_all = _CIRCLE.projx((aligned * weights.unsqueeze(2)).sum(1))
-    return [(phases, equal) for phases in (for_all, *(aligned[rows, user] for user in favoured))]
+    shares, (users, antennas) = (uneven * weights.sqrt()).to(g.dtype), h_d.shape[1:]
+    ranks = promise.argsort(dim=1, descending=True, stable=True).argsort(1)
+
+    def start(group: Iterable[int], others: float) -> tuple[Tensor, Tensor]:
+        chosen = torch.isin(ranks, ranks.new_tensor(list(group)))
+        phases = _CIRCLE.projx((aligned * (chosen * weights).unsqueeze(2)).sum(1))
+        return phases, _SPHERE.projx(torch.where(chosen, shares, others * shares))
+
+    starts = [start(range(users), 1), *(start([rank], 1) for rank in range(min(users, _FAVOURED_USERS)) if users > 1)]
+    if users > antennas:
+        # Only as many users as antennas can be told apart, and each choice of them is a local optimum.
+        groups = itertools.combinations(range(min(users, antennas + 3)), antennas)
+        starts += [start(group, 1e-3) for group in dict.fromkeys([(0,), *itertools.islice(groups, _GROUPS)])]
+    return starts
 
 
 def _solve(*args: Tensor) -> tuple[Tensor, ...]:
@@ -147,7 +167,9 @@ def _solve(*args: Tensor) -> tuple[Tensor, ...]:
         found = minimize(_loss, start, _MANIFOLDS, args=args, grad=True, tol=_TOLERANCE, max_iter=steps)
         return *found.x, -found.fun
 
-    return descend(best_of([descend(start, _SCOUTING_STEPS) for start in _starts(*args)])[:2], 2000)[:2]
+    users, antennas = args[0].shape[1:]
+    scouting = _SCOUTING_STEPS_IF_CROWDED if users > antennas else _SCOUTING_STEPS
+    return descend(best_of([descend(start, scouting) for start in _starts(*args)])[:2], 2000)[:2]
 
 
 def _with_amplitudes(
@@ -164,18 +186,22 @@ def _with_amplitudes(
     return phases, best_of([(run.x, -run.fun) for run in runs])[0]
 
 
-def _downlink(
-    phases: Tensor, amplitudes: Tensor, h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The phases, the precoder of power 1 that has the uplink's SINRs, and its rate."""
-    channel, uplink = _channel(phases, h_d, h_r, g), squared_modulus(amplitudes).unsqueeze(2)
-    identity = torch.eye(channel.shape[1], dtype=uplink.dtype, device=g.device)
+def _precoder(amplitudes: Tensor, channel: Tensor) -> Tensor:
+    """The precoder of power 1 that has the uplink's SINRs."""
+    uplink = squared_modulus(amplitudes).unsqueeze(2)
+    identity = torch.eye(channel.shape[1], dtype=uplink.dtype, device=uplink.device)
     receivers = torch.linalg.solve(identity + channel @ channel.mH * uplink.mT, channel)
     beams = _SPHERE.projx(receivers).mH
-    gains = squared_modulus(channel @ beams)
-    leaks = gains * (1 - identity)
+    leaks = (gains := squared_modulus(channel @ beams)) * (1 - identity)
     need = uplink / (1 + leaks.mT @ uplink)
+    # A user whose power has all but vanished gets none, or its trace would cap the others' SINRs.
+    sinr = need * gains.diagonal(0, 1, 2).unsqueeze(2)
+    need *= sinr >= 1e-6 * sinr.amax(1, keepdim=True).clamp(max=1)
     powers = torch.linalg.solve(identity - need * leaks, need).relu()
-    powers /= powers.sum(1, keepdim=True)
-    sinr = gains.diagonal(0, 1, 2) * powers[..., 0] / (1 + leaks @ powers)[..., 0]
-    return phases, beams * powers.sqrt().mT, (weights * sinr.log1p()).sum(1) / math.log(2)
+    return beams * (powers / powers.sum(1, keepdim=True)).sqrt().mT
+
+
+def _rate(heard: Tensor, weights: Tensor) -> Tensor:
+    powers = squared_modulus(heard)
+    own = powers.diagonal(0, 1, 2)
+    return (weights * (own / (1 + (powers - own.diag_embed()).sum(2))).log1p()).sum(1) / math.log(2)

@@ -35,3 +35,10 @@ def test_a_detached_term_is_reported():
 def test_a_batch_is_refused():
     with pytest.raises(ValueError, match="one problem"):
         mcnn.crosscheck(lambda x: x.real.sum(1), normal(3, 2), mcnn.ComplexCircle)
+
+
+def test_a_tiny_answer_from_the_origin():
+    target = 1e-9 * normal(3)
+    report = mcnn.crosscheck(lambda z: 1e18 * energy(z - target), torch.zeros_like(target), mcnn.ComplexEuclid)
+    assert report.agree and report.symmetry == "none"
+    assert all(run.cost < 1e-7 for run in report.runs if run.converged)

@@ -140,3 +140,29 @@ def test_the_amari_index():
     assert array(ica.amari_index(torch.ones(1, 1), [[2]])) == 0
     with pytest.raises(ValueError, match="channels, sources"):
         ica.amari_index(np.eye(2, 3), np.eye(2, 3))
+
+
+NOT_CIRCULAR = {
+    "uniform": lambda rng: rng.uniform(-1, 1, (3, 2000)),
+    "triangular": lambda rng: rng.triangular(-1, 0, 1, (3, 2000)),
+    "8-PAM": lambda rng: rng.integers(8, size=(3, 2000)),
+    "on-off": lambda rng: rng.integers(2, size=(3, 2000)),
+    "8-QAM": lambda rng: rng.integers(4, size=(3, 2000)) + 1j * rng.integers(2, size=(3, 2000)),
+}
+
+
+@pytest.mark.parametrize("name", NOT_CIRCULAR)
+def test_sources_that_are_not_circular_under_complex_mixing(name):
+    x, mixing = mixture(lambda rng: NOT_CIRCULAR[name](rng) + 0j, (10,))
+    assert ica.amari_index(ica.separate(x).unmixing, mixing).max() < (0.1 if name == "triangular" else 0.04)
+
+
+def test_pulses_that_have_no_kurtosis():
+    x, mixing = mixture(lambda rng: rng.random((3, 2000)) < 0.21, (20,))
+    assert ica.amari_index(ica.separate(x).unmixing, mixing).max() < 0.05
+
+
+def test_n_components_drops_a_dead_microphone_s_noise():
+    x, mixing = mixture()
+    noisy = np.vstack([x, 0 * x[:1]]) + 1e-3 * np.random.default_rng(1).normal(size=(4, 2000))
+    assert ica.amari_index(ica.separate(noisy, n_components=3).unmixing[:, :3], mixing) < 0.03

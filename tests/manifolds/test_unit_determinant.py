@@ -57,3 +57,23 @@ def test_edges():
         MANIFOLD.logmap(torch.eye(2), torch.eye(2).flip(0))
     with pytest.raises(TypeError, match="Euclidean metric"):
         mcnn.RealView(MANIFOLD)
+
+
+@over_kinds
+@pytest.mark.parametrize("length", [0.5, 1.5, 2.2])
+def test_logmap_of_far_points(kind, length):
+    x = plain(MANIFOLD.random(8, 3, 3, dtype=kind))
+    u = MANIFOLD.proju(x, torch.randn_like(x))
+    u *= length / MANIFOLD.norm(x, u, keepdim=True)
+    close(MANIFOLD.logmap(x, MANIFOLD.expmap(x, u)), u, 1e-8)
+
+
+def test_a_shear_and_a_long_stretch():
+    for y, most in ((torch.tensor([[1.0, 3], [0, 1]]), 3), (torch.tensor([1e3, 1e-3]).diag(), 9.77)):
+        close(MANIFOLD.expmap(torch.eye(2), MANIFOLD.logmap(torch.eye(2), y)), y)
+        assert MANIFOLD.dist(torch.eye(2), y) < most
+
+
+def test_a_matrix_that_is_singular_to_rounding_is_projected_to_a_point():
+    matrices = torch.randn(20, 4, 1, dtype=torch.complex64) @ torch.randn(20, 1, 4, dtype=torch.complex64)
+    assert MANIFOLD.constraint_error(MANIFOLD.projx(matrices)).max() < 1e-3

@@ -158,3 +158,29 @@ def test_wrong_shapes_are_refused_and_change_nothing(shape, message):
     with pytest.raises(ValueError, match=message):
         layer(normal(*shape))
     assert layer.num_batches_tracked == 0
+
+
+def test_a_training_pass_leaves_an_earlier_eval_pass_its_gradient():
+    layer, z = nn.ComplexBatchNorm1d(3).eval(), skewed(8, 3, dtype=C64)
+    y = layer(z)
+    layer.train()(z)
+    y.real.sum().backward()
+    close(layer.weight.grad[:, 0, 0], z.real.sum(0), 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_follows_the_weights():
+    layer, z = nn.ComplexBatchNorm1d(3).eval(), skewed(8, 3, dtype=C64)
+    with torch.no_grad():
+        traced = torch.jit.trace(layer, z)
+        close(shaken(layer)(z), traced(z))
+
+
+def test_vectorised_jacobians():
+    z, rnn = skewed(4, 2), nn.ManifoldRNN(2, 2).double()
+    for layer in (nn.ComplexBatchNorm1d(2).double(), lambda z: rnn(z)[0]):
+        fast, slow = (
+            torch.autograd.functional.jacobian(lambda z, f=layer: f(z).real, z, vectorize=each)
+            for each in (True, False)
+        )
+        close(fast, slow)

@@ -62,3 +62,21 @@ def test_one_wrong_problem_or_faint_factor_is_found():
     assert not mcnn.check_gradient(
         lambda x, y: x.real.sum() + 1e-7 * (y + y.detach()).real.sum(), (x, x), (circle, circle)
     ).ok
+
+
+@pytest.mark.parametrize(("size", "offset"), [(1e-15, 0), (1, 1e14)])
+def test_a_check_that_can_see_nothing_does_not_pass(size, offset):
+    report = mcnn.check_gradient(
+        lambda z: energy(z - 1) + offset, size * normal(3), mcnn.ComplexEuclid, grad=lambda z: -7j * (z - 1)
+    )
+    assert not report.ok
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_entry_in_other_units_is_checked_too(sign):
+    def both(z):
+        phase = z[1].real * 1e-8
+        return energy(z[0]) + phase.sin(), torch.stack([2 * z[0], sign * 1e-8 * phase.cos() + 0j])
+
+    start = torch.tensor([1, 1.01e8], dtype=torch.complex128)
+    assert mcnn.check_gradient(both, start, mcnn.ComplexEuclid, grad=True).ok == (sign == 1)

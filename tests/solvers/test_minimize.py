@@ -152,7 +152,8 @@ def test_finished_problems_are_dropped_and_do_not_affect_the_others(method):
         return rayleigh(x, a)
 
     result = mcnn.minimize(cost, x0, SPHERE, args=(a,), method=method)
-    assert sum(size > 3 for size in sizes) <= 2 < len(sizes)
+    # Each constant problem is surveyed twice: at its start, and nearby in case that is a saddle.
+    assert sum(size > 3 for size in sizes) <= 4 < len(sizes)
     alone = mcnn.minimize(rayleigh, x0[1], SPHERE, args=(a[1],), method=method)
     assert abs(alone.nit - result.nit[1]) <= 1
     close(alone.x, result.x[1], 1e-7)
@@ -292,3 +293,49 @@ def test_a_batch_in_waves_is_the_batch_at_once(monkeypatch):
     assert result.success.all()
     close(result.x, paths.conj().sgn(), 1e-6)
     close(result.history[-1], -paths.abs().sum(-1))
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
+def test_a_stiff_entry_does_not_excuse_a_soft_one(method, dtype):
+    x, truth = 10 * normal(500, dtype=dtype), torch.tensor([1, -1e-3, 1e-7], dtype=dtype)
+    stiffness = torch.logspace(0, 6, 4, dtype=dtype.to_real())
+    basis = torch.stack([x * x.abs() ** power for power in (0, 2, 4)], 1)
+    for cost, start, answer in (
+        (lambda z: energy(basis @ (z - truth)), truth.new_tensor([0.5, 0, 0]), truth),
+        (lambda z: (stiffness * (z - 1 - 1j).abs().square()).sum(), normal(4, dtype=dtype), 1 + 1j),
+    ):
+        result = mcnn.minimize(cost, start, mcnn.ComplexEuclid, method=method)
+        assert result.success or dtype != C128
+        if result.success:
+            close(result.x / answer, 1, 1e-5 if dtype == C128 else 2e-2)
+
+
+@pytest.mark.parametrize("starts", [1, 3])
+def test_a_closure_over_data_whose_problems_all_start_at_one_cost(starts):
+    targets = mcnn.ComplexSphere(ndim=1).projx(normal(8, 3))
+
+    def cost(z):
+        return torch.stack([energy(z[k] - targets[k]) for k in range(len(z))])
+
+    close(mcnn.minimize(cost, torch.zeros_like(targets), mcnn.ComplexEuclid, starts=starts).x, targets, 1e-7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_start_at_a_saddle_or_a_maximum_is_left_and_one_at_the_minimum_is_kept(method):
+    identity = torch.eye(4, dtype=C128)
+    gates = torch.stack([identity[[0, 1, 3, 2]], identity.flip(0), identity])
+
+    def infidelity(u, gate):
+        return 1 - (gate.conj() * u).sum((-2, -1)).abs().square() / 16
+
+    result = mcnn.minimize(infidelity, identity.expand(3, 4, 4), mcnn.ComplexStiefel, args=(gates,), method=method)
+    assert result.success.all() and result.nit[2] == 0
+    close(result.fun, 0)
+    close(result.x[2], identity)
+    close(result.history[:, 2], 0)
+    close(mcnn.minimize(infidelity, identity, mcnn.ComplexStiefel, args=(gates[0],), method=method).fun, 0)
+
+
+def test_a_numpy_cost_is_told_to_use_torch():
+    with pytest.raises(RuntimeError, match="torch's operations"):
+        mcnn.minimize(lambda z: np.linalg.norm(np.asarray(z)), np.ones(2), mcnn.ComplexCircle)

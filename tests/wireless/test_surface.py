@@ -112,3 +112,17 @@ def test_the_grid_against_rounding_and_exhaustive_search(bits):
 def test_bad_input_is_refused_by_name(changes, message):
     with pytest.raises(ValueError, match=message):
         optimize_ris(**dict(zip(("direct", "reflected", "incident"), draw(), strict=True)) | changes)
+
+
+@pytest.mark.parametrize("snr_db", [0, 20, 40, 160])
+def test_with_one_antenna_it_is_best_to_serve_one_user(snr_db):
+    direct, reflected, incident = draw(1, 4, 8, snr_db, count=30)
+    gains = (abs(direct) + 10 * abs(reflected) @ abs(incident))[..., 0] ** 2
+    assert (optimize_ris(direct, 10 * reflected, incident).rate >= np.log2(1 + gains.max(1)) - 1e-3).all()
+
+
+def test_more_users_never_cost_much():
+    direct, reflected, incident = draw(2, 4, 16, 30, count=10)
+    pairs = np.array(list(itertools.combinations(range(4), 2)))
+    best = optimize_ris(direct[:, pairs], 10 * reflected[:, pairs], incident[:, None]).rate.max(1)
+    assert (optimize_ris(direct, 10 * reflected, incident).rate / best).mean() > 0.998
