@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from .._linalg import as_real, is_transformed
 
@@ -49,7 +48,7 @@ def faster_form(x: Tensor, weight: Tensor, geometry: Geometry) -> Form | None:
 
 
 def _any_in(layout: torch.memory_format, *tensors: Tensor) -> bool:
-    return any(each.stride(1) == 1 and suggest_memory_format(each) == layout for each in tensors)
+    return any(each.stride(1) == 1 and torch.ops.aten.is_strides_like_format(each, layout) for each in tensors)
 
 
 def _one_is_cheaper(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:

@@ -158,7 +158,7 @@ def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[
     if users > antennas:
         # Only as many users as antennas can be told apart, and each choice of them is a local optimum.
         groups = itertools.combinations(range(min(users, antennas + 3)), antennas)
-        starts += [start(group, 1e-3) for group in dict.fromkeys([(0,), *itertools.islice(groups, _GROUPS)])]
+        starts += [start(group, 0) for group in dict.fromkeys([(0,), *itertools.islice(groups, _GROUPS)])]
     return starts
 
 
