@@ -53,7 +53,7 @@ def lstm():
     size = freedom(unitary()[0])
     models = (Copier(torch.nn.LSTM(CUE + 1, hidden), hidden) for hidden in range(1, 200))
     model = next(model for model in models if freedom(model) >= size)
-    return model, torch.optim.RMSprop(model.parameters(), lr=1e-3, alpha=0.9)
+    return model, torch.optim.RMSprop(model.parameters(), lr=1e-2, alpha=0.9)
 
 
 def fit(build, delay, steps):

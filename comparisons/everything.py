@@ -103,6 +103,9 @@ def training(dtype):
                 lambda d=dissolved: d.quad_penalty().real,
             ),
         }
+        if rows > 1000:
+            # Its backward pass forms rows × rows matrices, and takes minutes.
+            del peers["torch's orthogonal"]
         call = functools.partial(step, ours, mcnn.ManifoldSGD(ours.parameters(), lr=1e-3))
         yield "training step", (rows, columns), call, {k: functools.partial(step, *v) for k, v in peers.items()}
 
@@ -120,7 +123,7 @@ def solvers(dtype):
         yield (
             f"minimize {method}, {name}",
             (count, *shape),
-            functools.partial(batch.ours, method=method),
+            functools.partial(batch.ours, slice(None) if count > 1 else 0, method=method),
             {"pymanopt": theirs},
         )
 

@@ -1,5 +1,6 @@
 """Linear algebra on complex tensors under the real metric Re tr(UᴴV)."""
 
+from .exponential import matrix_exp
 from .polar import polar_factor
 from .products import add_product, add_times_small, product, small_product
 from .qr import householder_factor, qr_factor
@@ -8,6 +9,7 @@ from .real import (
     chirp,
     complex_dtype,
     constant,
+    is_safe,
     is_transformed,
     is_untracked,
     real_inner,
@@ -25,8 +27,10 @@ __all__ = [
     "complex_dtype",
     "constant",
     "householder_factor",
+    "is_safe",
     "is_transformed",
     "is_untracked",
+    "matrix_exp",
     "polar_factor",
     "product",
     "qr_factor",

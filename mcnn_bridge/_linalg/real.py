@@ -87,8 +87,17 @@ def rescaled(u: Tensor, ndim: int) -> tuple[Tensor, Tensor]:
     return (torch.complex(*parts.unbind(-1)) if u.is_complex() else parts.squeeze(-1)), scale.squeeze(-1)
 
 
+def is_safe(squares: Tensor | float) -> bool:
+    """Whether sums of squares have lost nothing to overflow or underflow, even in single precision."""
+    if isinstance(squares, Tensor) and squares.numel() > 1:
+        return all(map(is_safe, torch.aminmax(squares)))
+    return 1e-24 < float(squares) < 1e24
+
+
 def real_norm(u: Tensor, ndim: int, keepdim: bool = False) -> Tensor:
     """The Frobenius norm over the last `ndim` axes, at any scale, with gradient 0 at 0."""
+    if u.is_cpu and is_untracked(u) and is_safe(square := real_inner(u, u, ndim, keepdim)):
+        return square.sqrt()
     unit, scale = rescaled(u, ndim)
     square = real_inner(unit, unit, ndim, keepdim=True)
     zero = square == 0

@@ -31,7 +31,7 @@ class ComplexCircle(ComplexSphere):
             x.mul_(self.radius)
 
     def entry_curvature(self, x: Tensor, egrad: Tensor) -> Tensor:
-        return -self._along(x, egrad)
+        return self._along(x, egrad).neg_()
 
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return v * (y * x.conj() / self.radius**2)

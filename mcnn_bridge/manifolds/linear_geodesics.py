@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import in_precision
-from .._linalg import as_real, real_norm
+from .._linalg import as_real, matrix_exp, real_norm
 
 # Newton's method forms a Jacobian with up to 4n⁴ entries.
 _MAX_SIDE = 32
@@ -13,10 +13,7 @@ _MAX_SHOTS, _MAX_MOVE, _DIFFERENCE = 60, 0.5, 1e-5
 
 def flow(a: Tensor) -> Tensor:
     """The end of the geodesic with velocity A: exp(A − Aᴴ) exp(Aᴴ)."""
-    # torch's exponential may never return on non-finite input, so that is kept from it.
-    finite = a.isfinite().flatten(-2).all(-1)[..., None, None]
-    a = torch.where(finite, a, 0)
-    return torch.where(finite, (a - a.mH).contiguous().matrix_exp() @ a.mH.contiguous().matrix_exp(), torch.nan)
+    return matrix_exp(a - a.mH) @ matrix_exp(a.mH)
 
 
 def logarithm(target: Tensor) -> Tensor:

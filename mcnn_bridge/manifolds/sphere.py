@@ -5,11 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, is_untracked, real_inner, real_norm, rescaled
+from .._linalg import as_real, is_safe, is_untracked, real_inner, real_norm, rescaled
 from .base import EmbeddedManifold, HessianMap, checked_ndim
 
-# Squared lengths in this range have lost nothing to overflow or underflow, even in single precision.
-_SAFE_LOW, _SAFE_HIGH = 1e-24, 1e24
 # BLAS sums in order. Past this many entries its error would show in the constraint; torch sums in a tree.
 _DOT_ENTRIES = {torch.complex64: 1 << 12, torch.complex128: 1 << 16}
 
@@ -44,9 +42,9 @@ class ComplexSphere(EmbeddedManifold):
 
     def _projx(self, x: Tensor) -> Tensor:
         if is_untracked(x):
-            square = real_inner(x, x, self.ndim, keepdim=True)
-            low, high = torch.aminmax(square)
-            if low.item() > _SAFE_LOW and high.item() < _SAFE_HIGH:
+            if x.dim() == self.ndim and x.is_cpu and is_safe(length := _dot(x, x)):
+                return x * (self.radius / math.sqrt(length))
+            if is_safe(square := real_inner(x, x, self.ndim, keepdim=True)):
                 return x * (square.rsqrt_() if self.radius == 1 else square.rsqrt_().mul_(self.radius))
         x, _ = rescaled(x, self.ndim)
         # Every point is equally near to zero; take the constant one.
@@ -62,7 +60,7 @@ class ComplexSphere(EmbeddedManifold):
             return super()._move_(x, direction, scale)
         x.add_(direction, alpha=scale / keep)
         square = _dot(x, x)
-        if _SAFE_LOW < square < _SAFE_HIGH:
+        if is_safe(square):
             x.mul_(self.radius / math.sqrt(square))
         else:
             x.copy_(self._projx(x))
@@ -85,6 +83,12 @@ class ComplexSphere(EmbeddedManifold):
         sin = torch.where(aligned, 1, sin)
         # Every direction leads to the antipode; take the one that turns the phase.
         return torch.where(aligned, torch.where(cos > 0, towards, 1j * math.pi * x), towards * (sin.atan2(cos) / sin))
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
+        """The length of the arc from `x` to `y`."""
+        self._check(x, y)
+        # The two chords give the angle to full accuracy, both near x and near −x.
+        return real_norm(x - y, self.ndim, keepdim).atan2(real_norm(x + y, self.ndim, keepdim)) * (2 * self.radius)
 
     def _constraint_error(self, x: Tensor) -> Tensor:
         return (real_norm(x, self.ndim) / self.radius - 1).abs()

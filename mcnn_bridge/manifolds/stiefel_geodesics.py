@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._linalg import polar_factor, real_norm
+from .._linalg import matrix_exp, polar_factor, real_norm
 
 _MAX_SHOTS = 300
 # How many points of the geodesic a miss is carried back through.
@@ -36,22 +36,13 @@ def _geodesic(x: Tensor, u: Tensor, count: int) -> list[Tensor]:
     size = u.detach().abs().square().sum(-2, keepdim=True).amax(-1, keepdim=True).sqrt().clamp(min=1)
     identity = torch.eye(side, dtype=x.dtype, device=x.device)
     flow = torch.cat([torch.cat([turn, -u.mH @ u / size], -1), torch.cat([size * identity, turn], -1)], -2)
-    advance, unwind = _matrix_exp(flow), _matrix_exp(-turn)
+    advance, unwind = matrix_exp(flow), matrix_exp(-turn)
     frame, weights = torch.cat([x, u / size], -1), advance[..., :side] @ unwind
     points = [frame @ weights]
     for _ in range(count - 1):
         weights = advance @ weights @ unwind
         points.append(frame @ weights)
     return points
-
-
-def _matrix_exp(a: Tensor) -> Tensor:
-    # torch's scaling loop does not end on a non-finite matrix. The caller's result is NaN through U anyway.
-    a = torch.where(a.isfinite(), a, 0).contiguous()
-    # torch's low-degree approximants for small norms lose digits; the shift selects the full one.
-    return torch.linalg.matrix_exp(a + 1j * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)) * complex(
-        math.cos(1), -math.sin(1)
-    )
 
 
 def logarithm(x: Tensor, y: Tensor, proju: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

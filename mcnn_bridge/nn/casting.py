@@ -47,6 +47,11 @@ def as_complex(x: Tensor, like: Tensor | None = None) -> Tensor:
     return x if x.is_complex() else x.to(complex_dtype(x.dtype if x.is_floating_point() else None))
 
 
+def parts_of(z: Tensor) -> tuple[Tensor, ...]:
+    """Re z and Im z. Unbinding has the cheaper gradient, but in torch 2.9 and 2.10 that can fail on an axis of one."""
+    return (z.real, z.imag) if 1 in z.shape else as_real(z).unbind(-1)
+
+
 def on_parts(function: Conversion, input: Tensor) -> Tensor:
     """A real function, applied to each part. It gets copies, which it may work on in place."""
-    return torch.complex(*[function(part.clone()).to(part.dtype) for part in as_real(as_complex(input)).unbind(-1)])
+    return torch.complex(*[function(part.clone()).to(part.dtype) for part in parts_of(as_complex(input))])

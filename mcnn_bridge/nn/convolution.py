@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import as_real, is_transformed
+from .casting import parts_of
 
 # One convolution does four real multiplications where three convolutions do three. It wins while the calls and the
 # passes over the signals that it saves are worth more: up to this many products for each entry, and this many more.
@@ -81,8 +82,8 @@ def _by_one(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) 
 
 
 def _by_three(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    (x_re, x_im), (w_re, w_im) = as_real(x).unbind(-1), as_real(weight).unbind(-1)
-    b_re, b_im = (None, None) if bias is None else as_real(bias).unbind(-1)
+    (x_re, x_im), (w_re, w_im) = parts_of(x), parts_of(weight)
+    b_re, b_im = (None, None) if bias is None else parts_of(bias)
     shared = torch.convolution(x_re + x_im, w_re.clone(), None, *geometry)
     real = torch.convolution(x_im.clone(), (w_re + w_im).neg_(), b_re, *geometry).add_(shared)
     imag = torch.convolution(x_re.clone(), w_im - w_re, b_im, *geometry).add_(shared)

@@ -24,8 +24,6 @@ class PerProblem:
 class Method(PerProblem, abc.ABC):
     """Proposes one step for every problem, and then rules on each. A rejected problem waits for no other."""
 
-    second_order = False
-
     @abc.abstractmethod
     def propose(self, landscape: Landscape, here: Iterate, running: Numbers | None) -> Row:
         """The steps to try. They are zero for problems that are not `running`, where None means that all are."""

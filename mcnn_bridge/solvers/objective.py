@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import Variable
 
 from .space import Points
 
@@ -84,8 +85,11 @@ class Objective:
                 "remove .item(), .detach() or NumPy from it, or pass grad"
             )
         # The problems are independent, so the gradient of the sum holds the gradient of each.
-        total = value.sum() if value.dim() else value
-        return value, torch.autograd.grad(total, leaves, create_graph=keep_graph, materialize_grads=len(leaves) > 1)
+        # This is torch.autograd.grad without its argument checks, which cost as much as a small backward pass.
+        egrads = Variable._execution_engine.run_backward(
+            (value,), (torch.ones_like(value),), keep_graph, keep_graph, tuple(leaves), True, accumulate_grad=False
+        )
+        return value, [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, egrads, strict=True)]
 
 
 def is_per_problem(arg: Any) -> bool:

@@ -52,6 +52,8 @@ def choose(chosen: Numbers, a: Row, b: Row) -> Row:
 
 
 def join(blocks: Sequence[Row]) -> Row:
+    if len(blocks) == 1:
+        return blocks[0]
     return torch.cat(tuple(blocks), -1) if isinstance(blocks[0], Tensor) else np.concatenate(blocks, -1)
 
 

@@ -36,7 +36,13 @@ class Factor:
 
     def pack(self, tensor: Tensor) -> Row:
         if self.small:
-            return tensor.resolve_conj().resolve_neg().numpy().ravel().view(self.real).reshape(-1, 1, self.width)
+            return (
+                (tensor.resolve_conj() if self.complex else tensor.resolve_neg())
+                .numpy()
+                .ravel()
+                .view(self.real)
+                .reshape(-1, 1, self.width)
+            )
         return (torch.view_as_real(tensor.resolve_conj()) if self.complex else tensor).reshape(-1, 1, self.width)
 
     def unpack(self, block: Row) -> Tensor:
@@ -48,7 +54,7 @@ class Factor:
 
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
         if self.own:
-            self.manifold.step_(y := x.clone(), u, 1.0)
+            self.manifold._move_(y := x.clone(), u, 1.0)
             return y
         # geoopt's `proju` is not always a projection, and its retractions let rounding errors add up.
         return self.manifold.projx(self.manifold.retr(x, self.vector(x, self.covector(x, u))))
@@ -87,9 +93,7 @@ class Space:
         self.euclidean, self.is_product = all(factor.euclidean for factor in self.factors), len(manifolds) > 1
 
     def pack(self, tensors: Points) -> Row:
-        return (
-            join(list(map(Factor.pack, self.factors, tensors))) if self.is_product else self.factors[0].pack(tensors[0])
-        )
+        return join(list(map(Factor.pack, self.factors, tensors)))
 
     def unpack(self, row: Row) -> Points:
         # A factor may start at an odd offset, where complex numbers are misaligned. The product copies it.
@@ -113,9 +117,7 @@ class Space:
         if all(block is None for block in blocks):
             return None
         pairs = zip(blocks, self._split(like), strict=True)
-        return (
-            join([zeros(part) if block is None else block for block, part in pairs]) if self.is_product else blocks[0]
-        )
+        return join([zeros(part) if block is None else block for block, part in pairs])
 
     def generic_covector(self, points: Points, number: int = 0) -> Row:
         """A tangent covector with no special alignment. Each `number` gives another."""

@@ -10,8 +10,6 @@ from .rows import Numbers, Row, choose, dot, finite, times, zeros
 class TrustRegions(Method):
     """Minimises a quadratic model within a radius that follows how well the model predicts."""
 
-    second_order = True
-
     def __init__(self, start: Iterate) -> None:
         #: The squared radius, in the landscape's units: at first, that of a step of one.
         self.region = self.first_gain = dot(start.gradient, start.scaled).astype(float)
