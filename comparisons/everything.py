@@ -168,7 +168,10 @@ def measure(area, threads, dtype):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     for name, shape, ours, peers in AREAS[area](dtype):
-        times = race({"ours": ours, **peers}, rounds=3, seconds=0.005)
+        times = race(calls := {"ours": ours, **peers}, rounds=1, warm_up=False)
+        # A long call has no need of a warm-up, and noise matters less to it.
+        if max(times.values()) < 1:
+            times = race(calls, rounds=3, seconds=0.005)
         peer = min(peers, key=times.get)
         yield {
             "area": area + (", no peer" if peer == "bare products" else ""),

@@ -28,8 +28,8 @@ _SLACK = 10
 _STALLED_SLACK = 100
 # Finished problems stand still until dropping them is worth the copying.
 _COMPACT_AT = 0.75
-# On the CPU, a larger batch is solved in waves of this many bytes of points. Its state then stays in the cache.
-_WAVE_BYTES = 1 << 20
+# On the CPU, a larger batch is solved in waves of this many bytes of points. Its state then stays small.
+_WAVE_BYTES = 1 << 22
 # How far a stationary start is moved, relative to its size, to see whether it is a minimum.
 _NUDGE = 1e-2
 
