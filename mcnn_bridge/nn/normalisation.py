@@ -146,15 +146,17 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
         if self.training and self.track_running_stats and running_mean is not None:
             self._track(moments, centre, x.numel() // x.shape[1])
 
-        real, weight = x.dtype.to_real(), self.weight
-        weight = (
-            torch.eye(2, dtype=real, device=x.device).expand(x.shape[1], 2, 2) if weight is None else weight.to(real)
-        )
-        bias = x.new_zeros(x.shape[1]) if bias is None else bias.to(x.dtype)
+        weight, bias = self._affine(x)
         if not by_batch:
             return moments.normalise(x, weight, bias).to(dtype)
-        return evaluate(functools.partial(moments.formula, self.eps, spare), moments.gradient, x, weight, bias).to(
-            dtype
+        formula = functools.partial(moments.formula, self.eps, spare)
+        return evaluate(formula, moments.gradient, x, weight, bias).to(dtype)
+
+    def _affine(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        weight, bias, real, channels = self.weight, self.bias, x.dtype.to_real(), x.shape[1]
+        return (
+            torch.eye(2, dtype=real, device=x.device).expand(channels, 2, 2) if weight is None else weight.to(real),
+            x.new_zeros(channels) if bias is None else bias.to(x.dtype),
         )
 
     def _moments(self, x: Tensor, by_batch: bool, spare: list[Tensor], centre: Tensor | None = None) -> _Moments:
@@ -164,9 +166,8 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
         # In eval(), autograd finds the gradient, so it needs tensors, and ones that training will not change.
         plain = x.is_cpu and not (torch.is_grad_enabled() or is_transformed())
         mean = self.running_mean.clone() if centre is None else self.running_mean - centre
-        return _Moments.given(
-            small(mean, plain), small(self.running_var.to(x.dtype.to_real(), copy=True), plain), self.eps
-        )
+        covariance = self.running_var.to(x.dtype.to_real(), copy=True)
+        return _Moments.given(small(mean, plain), small(covariance, plain), self.eps)
 
     def _check_input(self, x: Tensor, by_batch: bool) -> None:
         if x.dim() not in self._ranks or x.shape[1] != self.num_features:

@@ -84,10 +84,13 @@ def optimize_ris(
                 _with_amplitudes(rounded(phases, levels), amplitudes, *args)
                 for phases, amplitudes in (points, search_grid(_loss, points, _MANIFOLDS, args, levels))
             ]
-        designs = [(x, _precoder(amplitudes, _channel(x, *args[:3]))) for x, amplitudes in candidates]
-        phases, precoder, rate = best_of(
-            [(x, w, _rate(gain * _channel(x, h_d, h_r, g) @ w, omega)) for x, w in designs]
-        )
+
+        def completed(phases: Tensor, amplitudes: Tensor) -> tuple[Tensor, ...]:
+            channel = _channel(phases, h_d, h_r, g)
+            precoder = _precoder(amplitudes, capped * channel)
+            return phases, precoder, _rate(gain * channel @ precoder, omega)
+
+        phases, precoder, rate = best_of([completed(*each) for each in candidates])
         return SurfaceDesign(*map(batch.answer, (phases, precoder * budget.sqrt()[:, None, None], rate)))
 
 

@@ -184,3 +184,9 @@ def test_vectorised_jacobians():
             for each in (True, False)
         )
         close(fast, slow)
+
+
+def test_a_device_that_numpy_cannot_read():
+    layer, z = nn.ComplexBatchNorm2d(3, device="meta"), torch.empty(4, 3, 2, 2, dtype=C64, device="meta")
+    grads = torch.autograd.grad(layer(z.requires_grad_()).real.sum(), [z, *layer.parameters()])
+    assert [(g.shape, g.dtype) for g in grads] == [(p.shape, p.dtype) for p in (z, *layer.parameters())]
