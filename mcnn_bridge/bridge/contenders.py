@@ -155,7 +155,12 @@ def _with_momentum(kind: Any) -> Any:
 
 
 def _adaptive(kind: Any, rate: float, **options: Any) -> Any:
-    return lambda points, scales: kind(points, lr=rate * scales.entry, eps=scales.slope * 1e-3, **options)
+    def build(points: list[Any], scales: Scales) -> Any:
+        # Where steps are relative to the point, a long one can land on a singular matrix.
+        groups = [{"params": [p], "lr": scales.entry * (rate if p.manifold.euclidean_metric else 0.2)} for p in points]
+        return kind(groups, eps=scales.slope * 1e-3, **options)
+
+    return build
 
 
 def _geoopt_adam(points: list[Any], scales: Scales) -> Any:
