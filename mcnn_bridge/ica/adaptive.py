@@ -34,7 +34,11 @@ class _Coordinates(NamedTuple):
         return cls((h.mT + delta) / divisor, -1 / divisor)
 
     def scaled(self, matrices: Tensor) -> Tensor:
-        return self.own * matrices + self.other * matrices.mH
+        result = self.own * matrices + self.other * matrices.mH
+        if result.is_complex():
+            # A source's phase hardly changes the likelihood, so leaving it free would only slow the solver.
+            result.imag.diagonal(0, 1, 2).zero_()
+        return result
 
     def unmixing(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         # The unknown is I + E, which gives the solver's relative tolerance a scale. It is complex for real sources too.

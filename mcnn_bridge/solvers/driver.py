@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .batching import Piecewise
-from .landscape import Iterate, Landscape, Units, as_numbers, blend, survey, take
+from .landscape import NEAR, Iterate, Landscape, Units, as_numbers, blend, survey, take
 from .ledger import Ledger
 from .method import Method
 from .objective import Evaluator, Slope
@@ -24,8 +24,6 @@ from .space import Space
 _FIRST_TRIALS, _FIRST_TRIALS_ON_PRODUCT = 100, 40
 # The units at the answer may differ from those that the descent aimed by.
 _SLACK = 10
-# How far from the target a problem may be when rounding allows no further progress.
-_STALLED_SLACK = 100
 # Finished problems stand still until dropping them is worth the copying.
 _COMPACT_AT = 0.75
 # On the CPU, a larger batch is solved in waves of this many bytes of points. Its state then stays small.
@@ -117,7 +115,7 @@ class Driver:
             no_lower, no_flatter = value >= earlier[0] - units.noise, met | (2 * units.slope >= earlier[1])
             stalled = (status == Status.RUNNING) & (no_lower & no_flatter).all(-1).ravel()
             status[stalled] = Status.STALLED
-            converged |= stalled & (units.slope <= _STALLED_SLACK * units.target).all(-1).ravel()
+            converged |= stalled & (units.slope <= NEAR * units.target).all(-1).ravel()
         status[converged] = Status.CONVERGED
         status[~np.isfinite(value.ravel() + grad_norm)] = Status.NOT_FINITE
         ledger.status[problems], ledger.fun[problems] = status, value.ravel()

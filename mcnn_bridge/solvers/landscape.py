@@ -14,6 +14,8 @@ from .space import Points, Space
 _SHARED_CURVATURE = 0.5
 # By chance alone, one probe can make an entry look this much softer than it is.
 _SPREAD = 20
+# How far from the target a problem may be when rounding allows no further progress.
+NEAR = 100
 
 
 class Iterate(NamedTuple):
@@ -150,8 +152,9 @@ def survey(
     # At the origin of a flat space, Newton's step is the only length there is.
     size = np.where(size > 0, size, finite(steepness / curvature, 1))
     softness = finite(1 / np.fmax(curvature, steepness / size))
-    # A stiff entry of a flat factor must not excuse the gradient of a soft one.
-    evident = np.fmin(curvature, _SPREAD * steepness / (join(excesses) * reach))
+    # Once the whole gradient looks small, a stiff entry of a flat factor must not excuse that of a soft one.
+    softest = np.fmin(curvature, _SPREAD * steepness / (join(excesses) * reach))
+    evident = np.where(steepness <= NEAR * tol * curvature * size, softest, curvature)
     # The projection leaves rounding errors of the Euclidean gradient behind.
     target = np.maximum(tol * evident * size, 16 * eps * pull)
     noise = 16 * eps * (abs(as_numbers(slope.value)) + ((pull + curvature * size) * size).sum(-1, keepdims=True))
