@@ -77,3 +77,14 @@ def test_a_shear_and_a_long_stretch():
 def test_a_matrix_that_is_singular_to_rounding_is_projected_to_a_point():
     matrices = torch.randn(20, 4, 1, dtype=torch.complex64) @ torch.randn(20, 1, 4, dtype=torch.complex64)
     assert MANIFOLD.constraint_error(MANIFOLD.projx(matrices)).max() < 1e-3
+
+
+def test_the_numpy_reference_agrees_operation_by_operation():
+    x, (w, egrad, ehess) = plain(MANIFOLD.random(2, 3, 3, dtype=C128)), torch.randn(3, 2, 3, 3, dtype=C128)
+    u, reference = MANIFOLD.proju(x, w), mcnn.to_pymanopt(MANIFOLD, x.shape)
+    close(u, reference.projection(array(x), array(w)))
+    close(MANIFOLD.retr(x, u), reference.retraction(array(x), array(u)))
+    close(MANIFOLD.inner(x, u, w).sum(), reference.inner_product(*map(array, (x, u, w))))
+    close(MANIFOLD.egrad2rgrad(x, egrad), reference.euclidean_to_riemannian_gradient(array(x), array(egrad)))
+    arguments = (x, egrad, ehess, u)
+    close(MANIFOLD.ehess2rhess(*arguments), reference.euclidean_to_riemannian_hessian(*map(array, arguments)))

@@ -10,6 +10,7 @@ import torch
 from mcnn_bridge import nn
 from tests.support import C64, C128, array, close, energy, normal, train
 
+MODES = list(itertools.product([True, False], [True, False], [0.3, None]))
 KINDS = {2: nn.ComplexBatchNorm1d, 3: nn.ComplexBatchNorm1d, 4: nn.ComplexBatchNorm2d, 5: nn.ComplexBatchNorm3d}
 
 
@@ -43,7 +44,7 @@ def shaken(layer):
 
 
 @pytest.mark.parametrize("shape", [(9, 3), (4, 1, 5), (3, 2, 4, 2), (2, 3, 2, 2, 3)], ids=str)
-@pytest.mark.parametrize(("affine", "track", "momentum"), itertools.product([True, False], [True, False], [0.3, None]))
+@pytest.mark.parametrize(("affine", "track", "momentum"), MODES)
 def test_every_mode_follows_torch_s_rules(shape, affine, track, momentum, dtype):
     options = {"affine": affine, "track_running_stats": track, "momentum": momentum}
     layer = shaken(KINDS[len(shape)](shape[1], **options, dtype=dtype))
