@@ -104,7 +104,7 @@ def training(dtype):
             ),
         }
         if rows > 1000:
-            # Its backward pass forms rows × rows matrices, and takes minutes.
+            # At this size it keeps the study from finishing.
             del peers["torch's orthogonal"]
         call = functools.partial(step, ours, mcnn.ManifoldSGD(ours.parameters(), lr=1e-3))
         yield "training step", (rows, columns), call, {k: functools.partial(step, *v) for k, v in peers.items()}
