@@ -43,12 +43,12 @@ def faster_form(x: Tensor, weight: Tensor, geometry: Geometry) -> Form | None:
         # Rearranging the kernel would be most of the work.
         return None
     # In three dimensions, torch's layout depends on its backend. Three real convolutions reach the same one.
-    if _one_is_cheaper(x, weight, geometry) and not _any_in(torch.channels_last_3d, x, weight):
+    if _one_is_cheaper(x, weight, geometry) and not any_in(torch.channels_last_3d, x, weight):
         return _by_one
     return _by_three if x.dtype == torch.complex64 else None
 
 
-def _any_in(layout: torch.memory_format, *tensors: Tensor) -> bool:
+def any_in(layout: torch.memory_format, *tensors: Tensor) -> bool:
     return any(each.stride(1) == 1 and torch.ops.aten.is_strides_like_format(each, layout) for each in tensors)
 
 
@@ -78,7 +78,7 @@ def _by_one(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) 
     kernel = _interleaved(torch.stack([first, first * 1j], 1).flatten(0, 1))
     y = torch.convolution(_interleaved(x), kernel, None if bias is None else as_real(bias).ravel(), *geometry)
     y = torch.view_as_complex(y.movedim(1, -1).contiguous().unflatten(-1, (-1, 2))).movedim(-1, 1)
-    return y if _any_in(torch.channels_last, x, weight) else y.contiguous()
+    return y if any_in(torch.channels_last, x, weight) else y.contiguous()
 
 
 def _by_three(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:

@@ -11,7 +11,7 @@ from .._linalg import complex_dtype
 from ..manifolds import ComplexEuclid, ManifoldLike, as_manifold
 from .casting import as_complex
 from .constraint import Constrained
-from .convolution import Geometry, faster_form
+from .convolution import Geometry, any_in, faster_form
 
 
 class _Layer(Constrained):
@@ -107,8 +107,8 @@ class _Conv(_AnyConv):
 
     def forward(self, input: Tensor) -> Tensor:
         x = as_complex(input, self.weight)
-        if self.groups > 1 and x.dim() == 3 == self.weight.dim() - 1:
-            # With groups, torch's weight gradient is wrong if an unbatched image and the kernel are channels-last.
+        if self.groups > 1 and x.shape[:-3].numel() == 1 and any_in(torch.channels_last, self.weight):
+            # With groups, torch's weight gradient can be wrong if a lone image and the kernel are channels-last.
             x = x.contiguous()
         edges, mode = self._reversed_padding_repeated_twice, self.padding_mode
         if mode == "zeros" and edges[::2] == edges[1::2]:

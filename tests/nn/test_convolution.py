@@ -63,11 +63,12 @@ def test_values_gradients_and_layout_are_torch_s(by_one, kind, rank, data):
 
 
 @pytest.mark.parametrize("by_one", [True, False], ids=["one", "three"])
-def test_the_gradient_for_an_unbatched_channels_last_image_in_groups(by_one, monkeypatch):
+@pytest.mark.parametrize("index", [..., None], ids=["unbatched", "batch of one"])
+def test_the_gradient_for_one_channels_last_image_in_groups(by_one, index, monkeypatch):
     monkeypatch.setattr(convolution, "_one_is_cheaper", lambda *_: by_one)
     layer = mcnn.ManifoldConv2d(6, 2, 1, groups=2, dtype=C128).to(memory_format=torch.channels_last)
     x, g = normal(5, 4, 6).movedim(-1, 0), normal(2, 5, 4)
-    (grad,) = torch.autograd.grad(layer(x), layer.weight, g)
+    (grad,) = torch.autograd.grad(layer(x[index]), layer.weight, g[index])
     close(grad.view(2, 3), torch.einsum("ghw,gihw->gi", g, x.unflatten(0, (2, 3)).conj()))
 
 
