@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._linalg import squared_modulus
 from ..manifolds import UnitDeterminant
+from .rotation import mean_outer
 
 Score = Callable[[Tensor], Tensor]
 # From W, the relative gradient I − E φ(y) yᴴ and the step size, the next W.
@@ -48,7 +49,7 @@ def follow(rule: Rule, z: Tensor, score: Score, lr: float, tol: float, max_iter:
     running, nit = torch.arange(len(z), device=z.device), least.new_zeros(len(z), dtype=torch.long)
     for step in range(max_iter + 1):
         y = w @ z
-        relative = identity - score(y) @ y.mH / z.shape[-1]
+        relative = identity - mean_outer(score(y), y)
         # With the determinant fixed, the rule cannot answer a pull on the common scale.
         moving = _MANIFOLD.proju(identity, relative) if rule is _normalised else relative
         size = moving.abs().amax((1, 2))

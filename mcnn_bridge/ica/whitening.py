@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import as_real, rescaled
+from .rotation import mean_outer
 
 
 class Standard(NamedTuple):
@@ -27,20 +28,21 @@ def standardise(x: Tensor, components: int, eps: float, whiten: bool) -> Standar
     live = peak > 4 * eps * mean.abs()
     # Dividing each channel by its peak makes its unit irrelevant, and keeps the squares in range.
     scaled = centred * torch.where(live, 1 / peak, 0)
-    covariance = scaled @ scaled.mH / x.shape[-1]
+    covariance = mean_outer(scaled, scaled)
     deviation = covariance.diagonal(0, 1, 2).real.sqrt().unsqueeze(-1)
     inverse = torch.where(live, 1 / deviation, 0)
     values, vectors = torch.linalg.eigh(covariance * inverse * inverse.mT)
 
     size = deviation * peak
+    per_size = torch.where(live, 1 / size, 0)
     rounding = torch.where(live, eps * (1 + mean.abs() / size), 0).square().sum(1)
     present = values > rounding + 4e-15 * values[:, -1:]
     _require_rank(present.sum(1), components)
     if not whiten:
         identity = torch.eye(components, dtype=x.dtype, device=x.device)
-        return Standard(mean, centred, identity * torch.where(live, 1 / size, 0), identity * size)
+        return Standard(mean, centred, identity * per_size, identity * size)
     roots, present = values.unsqueeze(1).sqrt(), present.unsqueeze(1)
-    forward = (vectors * torch.where(present, 1 / roots, 0) * torch.where(live, 1 / size, 0)).mH
+    forward = (vectors * torch.where(present, 1 / roots, 0) * per_size).mH
     backward = vectors * torch.where(present, roots, 0) * size
     if components == x.shape[1]:
         return Standard(mean, centred, forward, backward)

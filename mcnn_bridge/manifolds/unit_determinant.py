@@ -26,6 +26,11 @@ def _mean_diagonal(a: Tensor) -> Tensor:
     return a.diagonal(0, -2, -1).real.mean(-1)[..., None, None]
 
 
+def _tangent(x: Tensor, relative: Tensor) -> Tensor:
+    """The tangent part of a relative step, as a vector at `x`."""
+    return relative @ x - _mean_diagonal(relative) * x
+
+
 def _log_scale(x: Tensor) -> Tensor:
     return torch.linalg.slogdet(x).logabsdet[..., None, None] / x.shape[-1]
 
@@ -61,8 +66,7 @@ class UnitDeterminant(EmbeddedManifold):
     def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
         """The tangent part of the natural gradient."""
         self._check(x, u)
-        relative = u @ x.mH
-        return relative @ x - _mean_diagonal(relative) * x
+        return _tangent(x, u @ x.mH)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
         """Re tr((U W⁻¹)ᴴ V W⁻¹) for each point."""
@@ -103,8 +107,7 @@ class UnitDeterminant(EmbeddedManifold):
         def convert(u: Tensor, ehess: Tensor) -> Tensor:
             # A geodesic accelerates by (A² + AAᴴ − AᴴA) W. The gradient's product with that is a quadratic form.
             a = u @ inverse
-            relative = ehess @ x.mH + (g @ a.mH + a.mH @ g + both @ a - a @ both) / 2
-            return relative @ x - _mean_diagonal(relative) * x
+            return _tangent(x, ehess @ x.mH + (g @ a.mH + a.mH @ g + both @ a - a @ both) / 2)
 
         return convert
 

@@ -13,24 +13,23 @@ from .casting import KeepsComplex, as_complex, on_parts
 from .hand_gradient import evaluate
 
 # A squared modulus below this counts as zero. Above it, the derivatives of a root and a quotient stay finite.
-_FLOOR = {torch.complex64: 1e-30, torch.complex128: 1e-280}
+_FLOOR = {torch.float32: 1e-30, torch.float64: 1e-280}
 # These can take both parts in one call, as they lie in memory.
 _ELEMENTWISE = {
     getattr(torch.nn, name) for name in ("ELU", "GELU", "LeakyReLU", "ReLU", "Sigmoid", "SiLU", "Softplus", "Tanh")
 }
 
 
-def _modulus(z: Tensor) -> Tensor:
-    """abs(z), or infinity at zero, where whatever is divided by it should vanish."""
-    return torch.threshold(squared_modulus(z), _FLOOR[z.dtype], math.inf).sqrt()
+def _modulus(square: Tensor) -> Tensor:
+    """The root of a squared modulus, or infinity at zero, where whatever is divided by it should vanish."""
+    return torch.threshold(square, _FLOOR[square.dtype], math.inf).sqrt()
 
 
 def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The value, its ratio to `z`, and the modulus as `_modulus` gives it."""
-    square, floor = squared_modulus(z), _FLOOR[z.dtype]
-    modulus = torch.threshold(square, floor, math.inf).sqrt()
+    modulus = _modulus(square := squared_modulus(z))
     # Around zero, a negative bias makes the function flat. A positive one makes it jump, and gets the slope 1.
-    one_unless_flat = (square.detach() + (bias >= 0)).gt_(floor)
+    one_unless_flat = (square.detach() + (bias >= 0)).gt_(_FLOOR[square.dtype])
     gain = torch.addcdiv(one_unless_flat, bias, modulus).relu_()
     return z * gain, gain, modulus
 
@@ -43,7 +42,7 @@ def modrelu_gradient(g: Tensor, z: Tensor, bias: Tensor, gain: Tensor, modulus: 
 
 
 def _cardioid(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    modulus = _modulus(z)
+    modulus = _modulus(squared_modulus(z))
     gain = torch.addcdiv(z.real.new_full((), 0.5), z.real, modulus, value=0.5)
     return z * gain, gain, modulus
 

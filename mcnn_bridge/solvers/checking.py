@@ -12,7 +12,7 @@ from .._arrays import Data, require_finite
 from .landscape import as_numbers
 from .objective import Objective, UserFunction
 from .posing import pose
-from .rows import Numbers, Row, dot, finite, join, times
+from .rows import Numbers, Row, dot, finite, join
 from .space import Points, Space
 
 _TOLERANCE = 1e-5
@@ -70,19 +70,13 @@ def check_gradient(
     claimed = space.gradient(points, egrads)
     suspects = {name: space.gradient(points, [fix(g) for g in egrads]) for name, fix in _MISTAKES.items()}
     generic = [space.generic_covector(points, number) for number in range(_GENERIC_DIRECTIONS)]
-    vectors, size = (
-        [space.vector(points, covector) for covector in (claimed, *generic)],
-        space.norms(space.pack(points)),
-    )
-
-    vectors.append(space.in_proportion(points, vectors[-1], 0 * size))
+    vectors = [space.vector(points, covector) for covector in (claimed, *generic)]
+    vectors.append(space.in_proportion(points, vectors[-1], np.zeros((1, 1, len(points)))))
 
     errors, blind = [], False
     # Each factor moves alone, so that a steep one cannot hide a wrong one.
     for weights in np.eye(len(points)):
-        steps = [
-            times(v, space.spread(finite(weights * np.where(size > 0, size, 1) / space.norms(v)))) for v in vectors
-        ]
+        steps = [space.sized(points, vector, weights) for vector in vectors]
         measured, doubt, swing = map(
             join, zip(*(_measured_slope(space, objective, points, step) for step in steps), strict=True)
         )

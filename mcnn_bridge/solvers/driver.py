@@ -17,7 +17,7 @@ from .ledger import Ledger
 from .method import Method
 from .objective import Evaluator, Slope
 from .result import Status
-from .rows import Numbers, finite, times
+from .rows import Numbers
 from .space import Space
 
 # The trials of the first descent, which doubles each time. A product's factors change their relative scale sooner.
@@ -66,8 +66,7 @@ class Driver:
         ledger, space = self.ledger, self.space
         points, fun, grad_norm = ledger.points_of(problems), ledger.fun[problems], ledger.grad_norm[problems]
         worthwhile = fun - ledger.noise[problems]
-        direction, size = space.vector(points, space.generic_covector(points)), space.norms(space.pack(points))
-        step = times(direction, space.spread(finite(_NUDGE * np.where(size > 0, size, 1) / space.norms(direction))))
+        step = space.sized(points, space.vector(points, space.generic_covector(points)), _NUDGE)
         ledger.store(problems, space.retract(points, step), np.ones_like(problems))
         self._solve(problems, self.objective.select(problems) if ledger.batched else self.objective, None)
 

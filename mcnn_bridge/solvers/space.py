@@ -150,6 +150,11 @@ class Space:
     def _convert(self, convert: Callable[[Factor, Tensor, Tensor], Tensor], points: Points, row: Row) -> Row:
         return self.pack(list(map(convert, self.factors, points, self.unpack(row))))
 
+    def sized(self, points: Points, vector: Row, shares: Numbers | float) -> Row:
+        """`vector`, at a share of the point's length in each factor. A point at the origin counts as of length 1."""
+        size = self.norms(self.pack(points))
+        return times(vector, self.spread(finite(shares * np.where(size > 0, size, 1) / self.norms(vector))))
+
     def dots(self, a: Row, b: Row) -> Numbers:
         """The dot product within each factor, along the last axis."""
         return join(list(map(dot, self._split(a), self._split(b)))) if self.is_product else dot(a, b)
