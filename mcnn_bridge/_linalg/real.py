@@ -5,6 +5,8 @@ import functools
 import torch
 from torch import Tensor
 
+from .._torch import is_transformed
+
 # From this many entries on, working on the parts saves more in memory traffic than it costs in calls.
 _PARTS_ENTRIES = 1 << 13
 
@@ -15,16 +17,6 @@ def complex_dtype(dtype: torch.dtype | None) -> torch.dtype:
     if dtype not in (torch.float32, torch.float64, torch.complex64, torch.complex128):
         raise TypeError(f"{dtype} has no supported complex form; use torch.complex64 or torch.complex128")
     return dtype.to_complex()
-
-
-def is_transformed() -> bool:
-    """Whether torch.compile, a trace, torch.func or forward-mode autograd is running the code."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
 
 
 def is_untracked(x: Tensor, u: Tensor | None = None) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, is_transformed
+from .._linalg import as_real
+from .._torch import is_transformed
 from .casting import parts_of
 
 # One convolution does four real multiplications where three convolutions do three. It wins while the calls and the

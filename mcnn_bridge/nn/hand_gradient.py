@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._linalg import is_transformed
+from .._torch import is_legacy_batched, is_transformed
 
 # Returns its value, and then whatever its gradient can reuse.
 Formula = Callable[..., tuple[Any, ...]]
@@ -32,7 +32,7 @@ class _ByHand(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, higher = ctx.saved_tensors, torch.is_grad_enabled()
-        if not (higher or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad[0])):
+        if not (higher or is_transformed() or is_legacy_batched(grad[0])):
             return None, None, *ctx.gradient(grad[0].resolve_conj(), *saved)
         with torch.enable_grad():
             # Through views, each input counts on its own, even if it was computed from another.

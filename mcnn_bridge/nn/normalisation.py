@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import require_count
-from .._linalg import complex_dtype, is_transformed, is_untracked
+from .._linalg import complex_dtype, is_untracked
+from .._torch import is_autocasting, is_transformed
 from . import planar
 from .casting import as_complex
 from .constraint import Constrained
@@ -119,7 +120,7 @@ class _BatchNorm(Constrained, torch.nn.modules.batchnorm._BatchNorm):
             self.bias.zero_()
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch._C._is_any_autocast_enabled():
+        if is_autocasting():
             # Autocast would take the real 2×2 matrices to half precision.
             with torch.autocast(input.device.type, enabled=False):
                 return self._forward(input)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, is_transformed
+from .._linalg import as_real
+from .._torch import is_transformed
 
 #: An array or a tensor of shape (C, 2, 2), or (C, 2, 1) for vectors, or (C, 1, 1) for numbers.
 Small: TypeAlias = Any

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import Variable
 
+from .._torch import gradients
 from .space import Points
 
 UserFunction = Callable[..., Any]
@@ -85,11 +85,7 @@ class Objective:
                 "remove .item(), .detach() or NumPy from it, or pass grad"
             )
         # The problems are independent, so the gradient of the sum holds the gradient of each.
-        # This is torch.autograd.grad without its argument checks, which cost as much as a small backward pass.
-        egrads = Variable._execution_engine.run_backward(
-            (value,), (torch.ones_like(value),), keep_graph, keep_graph, tuple(leaves), True, accumulate_grad=False
-        )
-        return value, [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, egrads, strict=True)]
+        return value, gradients(value, leaves, keep_graph)
 
 
 def is_per_problem(arg: Any) -> bool:

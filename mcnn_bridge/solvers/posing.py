@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
+from .._torch import tree_map_only
 from ..manifolds import as_manifold, require_suited
 from .objective import Objective, Slope, UserFunction, is_per_problem
 from .space import Points
