@@ -1,6 +1,6 @@
 """Every call into torch's private interface, so that a new release of torch has one file to break."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch.autograd import Variable
 from torch.utils._pytree import tree_map_only
 
 __all__ = [
+    "constant_when_compiled",
     "get_fp32_precision",
     "gradients",
     "is_autocasting",
@@ -24,6 +25,12 @@ without_autocast = torch._C._DisableAutocast
 get_fp32_precision = torch._C._get_fp32_precision_getter
 set_fp32_precision = torch._C._set_fp32_precision_setter
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+
+
+def constant_when_compiled(function: Callable[[], bool]) -> Callable[[], bool]:
+    """`torch.compiler.assume_constant_result`, without the second that it takes to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def is_transformed() -> bool:

@@ -1,16 +1,20 @@
 """Linear algebra on complex tensors under the real metric Re tr(UᴴV)."""
 
+from .constants import constant, identity_like, kept
 from .exponential import matrix_exp
+from .hermitian import cholesky, eigh, hermitian_part, is_finite
+from .logarithm import DERIVATIVE_ORDERS, exp_differences, gram_log, unitary_eig, unitary_log
 from .polar import polar_factor
-from .products import add_product, add_times_small, product, small_product
+from .precision import at_full_precision, full_precision, is_precision_lowered
+from .products import add_product, add_times_small, gram_excess, product, small_product
 from .qr import householder_factor, qr_factor
 from .real import (
     as_real,
     chirp,
     complex_dtype,
-    constant,
     is_safe,
     is_untracked,
+    real_entries,
     real_inner,
     real_norm,
     rescaled,
@@ -19,23 +23,39 @@ from .real import (
 )
 
 __all__ = [
+    "DERIVATIVE_ORDERS",
     "add_product",
     "add_times_small",
     "as_real",
+    "at_full_precision",
     "chirp",
+    "cholesky",
     "complex_dtype",
     "constant",
+    "eigh",
+    "exp_differences",
+    "full_precision",
+    "gram_excess",
+    "gram_log",
+    "hermitian_part",
     "householder_factor",
+    "identity_like",
+    "is_finite",
+    "is_precision_lowered",
     "is_safe",
     "is_untracked",
+    "kept",
     "matrix_exp",
     "polar_factor",
     "product",
     "qr_factor",
+    "real_entries",
     "real_inner",
     "real_norm",
     "rescaled",
     "small_product",
     "squared_modulus",
     "trailing_axes",
+    "unitary_eig",
+    "unitary_log",
 ]

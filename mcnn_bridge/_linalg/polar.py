@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .hermitian import Lyapunov, eigh
 from .products import add_times_small, gram_excess, is_tall, largest_norm, outer_square
 from .real import is_untracked, rescaled
 from .series import polar_by_series
@@ -35,7 +36,7 @@ def _by_eigenvalues(y: Tensor) -> Tensor:
     excess = gram_excess(y)
     # LAPACK may raise or never return on NaN, so such matrices are kept from it.
     finite = excess.diagonal(0, -2, -1).real.sum(-1).isfinite()
-    values, vectors = torch.linalg.eigh(excess if finite.all() else torch.where(finite[..., None, None], excess, 0))
+    values, vectors = eigh(excess if finite.all() else torch.where(finite[..., None, None], excess, 0))
     values += 1
     unfit = ~finite | (values[..., 0] * _MAX_CONDITION <= values[..., -1].clamp(min=1))
     if unfit.all():
@@ -63,7 +64,7 @@ def _differential(y: Tensor, q: Tensor, change: Tensor) -> Tensor:
     if y.shape[-2] < y.shape[-1]:
         return _differential(y.mT, q.mT, change.mT).mT
     stretch, along = q.mH @ y, q.mH @ change
-    result = q @ _Lyapunov.apply(stretch, along - along.mH)
+    result = q @ Lyapunov.apply(stretch, along - along.mH)
     if is_tall(y):
         result = result + (change - q @ along) @ torch.linalg.inv_ex(stretch).inverse
     return result
@@ -91,31 +92,3 @@ class _Polar(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int], *args: Tensor) -> tuple[Tensor, int]:
         return _Polar.apply(args[0].movedim(in_dims[0], 0)), 0
-
-
-class _Lyapunov(torch.autograd.Function):
-    """The Ω with HΩ + ΩH = C, for a positive definite H."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(h: Tensor, c: Tensor) -> Tensor:
-        values, vectors = torch.linalg.eigh(torch.where(h.isfinite(), h, 0))
-        sums = values.unsqueeze(-1) + values.unsqueeze(-2)
-        return vectors @ (vectors.mH @ c @ vectors / sums) @ vectors.mH
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(inputs[0], output)
-        ctx.save_for_forward(inputs[0], output)
-
-    @staticmethod
-    def backward(ctx: Any, *grad: Tensor) -> tuple[Tensor, Tensor]:
-        h, omega = ctx.saved_tensors
-        solved = _Lyapunov.apply(h, grad[0])
-        return -(solved @ omega.mH + omega.mH @ solved), solved
-
-    @staticmethod
-    def jvp(ctx: Any, *changes: Tensor) -> Tensor:
-        (h, omega), (h_change, c_change) = ctx.saved_tensors, changes
-        return _Lyapunov.apply(h, c_change - h_change @ omega - omega @ h_change)

@@ -1,10 +1,9 @@
 """Matrix products for n×p points that keep to the short side, so that nothing n×n is formed."""
 
-import functools
-
 import torch
 from torch import Tensor
 
+from .constants import identity_like
 from .real import as_real
 
 # Below these sides, the extra passes over memory cost more than the multiplications that they save.
@@ -19,7 +18,7 @@ def is_tall(x: Tensor) -> bool:
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. Large complex matrices take three real products in place of four."""
-    if a.shape[-1] < _THREE_PRODUCT_SIDE or min(a.shape[-2], b.shape[-1]) < _THREE_PRODUCT_SIDE:
+    if a.shape[-1] < _THREE_PRODUCT_SIDE or min(a.shape[-2], b.shape[-1]) < _THREE_PRODUCT_SIDE or not a.is_complex():
         return a @ b
     a_re, a_im, b_re, b_im = a.real, a.imag, b.real, b.imag
     shared = (a_re + a_im) @ b_re.clone()
@@ -42,6 +41,8 @@ def _hermitian_product(a: Tensor, b: Tensor) -> Tensor:
 
     Its real part is symmetric and its imaginary part skew, so their sum, one real product, holds both.
     """
+    if not a.is_complex():
+        return a @ b.mT
     both = as_real(a * (0.5 - 0.5j)).flatten(-2) @ as_real(b).flatten(-2).mT
     mirrored = both.mT.contiguous()
     return torch.complex(both + mirrored, both - mirrored)
@@ -64,15 +65,10 @@ def gram_excess(y: Tensor) -> Tensor:
     """YᴴY − I for a tall Y, else YYᴴ − I."""
     left, right = (y.mH, y) if is_tall(y) else (y, y.mH)
     if left.shape[-2] <= _CACHED_SIDE:
-        return add_product(_identity(left.shape[-2], y.dtype, y.device), left, right, beta=-1)
+        return add_product(identity_like(y), left, right, beta=-1)
     excess = outer_square(left, left)
     excess.diagonal(0, -2, -1).sub_(1)
     return excess
-
-
-@functools.cache
-def _identity(side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.eye(side, dtype=dtype, device=device)
 
 
 def small_product(x: Tensor, u: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from .constants import identity_like
 from .products import largest_norm, outer_square
-from .real import is_untracked, rescaled
+from .real import is_untracked, real_norm, rescaled
 
 # Cholesky-QR multiplies rounding errors by the condition number of YᴴY, so that must be shown to be small.
 _MAX_EXCESS = 16
@@ -17,7 +18,7 @@ def qr_factor(y: Tensor) -> Tensor:
     if is_untracked(y):
         columns = y.mH
         square = outer_square(columns, columns)
-        identity = torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
+        identity = identity_like(y)
         excess = largest_norm(square - identity)
         if excess < 0.5 or (excess < _MAX_EXCESS and not torch.linalg.cholesky_ex(square - identity / 2).info.any()):
             factor = torch.linalg.cholesky_ex(square, upper=True).L
@@ -29,6 +30,29 @@ def householder_factor(y: Tensor) -> Tensor:
     """`qr_factor` for a matrix of any conditioning."""
     if y.shape[-2] < y.shape[-1]:
         return householder_factor(y.mT).mT
-    q, r = torch.linalg.qr(rescaled(y, 2)[0])
-    diagonal = r.diagonal(0, -2, -1)
-    return q * torch.where(diagonal == 0, 1, diagonal).sgn().unsqueeze(-2)
+    y = rescaled(y, 2)[0]
+    # CUDA factors a batch one matrix at a time. Reflecting all at once takes about twenty calls a column.
+    if not y.is_cpu and y.shape[:-2].numel() > 20 * y.shape[-1]:
+        return _by_reflections(y)
+    q, r = torch.linalg.qr(y)
+    return q * _phase(r.diagonal(0, -2, -1)).unsqueeze(-2)
+
+
+def _phase(z: Tensor) -> Tensor:
+    return torch.where(z == 0, 1, z).sgn()
+
+
+def _by_reflections(y: Tensor) -> Tensor:
+    """Householder's method: reflect the first column on to the first axis, and go on with the rest."""
+    axis, reflections = torch.eye(y.shape[-2], 1, dtype=y.dtype, device=y.device), []
+    while y.shape[-1]:
+        column, first = y[..., :1], axis[: y.shape[-2]]
+        length, phase = real_norm(column, 2, keepdim=True), _phase(y[..., :1, :1])
+        normal = column + phase * torch.where(length == 0, 1, length) * first
+        normal = normal / real_norm(normal, 2, keepdim=True)
+        reflections.append((normal, -phase * first))
+        y = (y - 2 * normal * (normal.mH @ y))[..., 1:, 1:]
+    for normal, column in reversed(reflections):
+        y = torch.cat([column, torch.nn.functional.pad(y, (0, 0, 1, 0))], -1)
+        y = y - 2 * normal * (normal.mH @ y)
+    return y

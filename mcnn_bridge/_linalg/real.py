@@ -1,7 +1,5 @@
 """Complex tensors seen as real vectors. torch's real kernels are several times faster than its complex ones."""
 
-import functools
-
 import torch
 from torch import Tensor
 
@@ -29,12 +27,6 @@ def is_untracked(x: Tensor, u: Tensor | None = None) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=64)
-def constant(value: float, dtype: torch.dtype) -> Tensor:
-    """`value` as a tensor for use outside autograd. Wrapping a Python number costs as much as a small kernel."""
-    return torch.tensor(value, dtype=dtype, device="cpu")
-
-
 def chirp(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Real numbers that line up with nothing in particular, and that use up no random state."""
     return torch.arange(1, count + 1, dtype=torch.float64, device="cpu").square_().sin_().to(device, dtype)
@@ -43,6 +35,11 @@ def chirp(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 def as_real(z: Tensor) -> Tensor:
     """`z` with a last axis (Re, Im); a real tensor gets a last axis of one."""
     return torch.view_as_real(z.resolve_conj()) if z.is_complex() else z.unsqueeze(-1)
+
+
+def real_entries(x: Tensor, ndim: int) -> int:
+    """How many real numbers the last `ndim` axes hold."""
+    return x.shape[x.dim() - ndim :].numel() * (1 + x.is_complex())
 
 
 def trailing_axes(count: int) -> tuple[int, ...]:

@@ -23,7 +23,9 @@ _MAX_ROUGH_STAGES = 2
 _MAX_ROUGH_RADIUS = 30
 # From this side on, the norm of a power costs less than the products that its tighter bound saves.
 _TIGHTEN_SIDE = 32
-_TOLERANCE = {dtype: 4 * torch.finfo(dtype).eps for dtype in (torch.complex64, torch.complex128)}
+_TOLERANCE = {
+    dtype: 4 * torch.finfo(dtype).eps for dtype in (torch.float32, torch.float64, torch.complex64, torch.complex128)
+}
 
 
 def polar_by_series(y: Tensor, stage: int = 0, short_only: bool = False) -> Tensor | None:

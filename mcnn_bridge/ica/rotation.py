@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._linalg import squared_modulus
+from .._linalg import eigh, squared_modulus
 
 _MAX_STEPS, _SETTLED = 50, 0.03
 
@@ -27,7 +27,7 @@ def _pull(w: Tensor, z: Tensor, pseudo: Tensor) -> Tensor:
 def rotate(z: Tensor) -> tuple[Tensor, Tensor]:
     """The unitary matrices, by fixed-point iteration, and the steps that each took."""
     # This start turns with the data, so the answer does not depend on how the sources were mixed.
-    w = torch.linalg.eigh(mean_outer(z * squared_modulus(z).sum(1, True), z)).eigenvectors.mH.resolve_conj()
+    w = eigh(mean_outer(z * squared_modulus(z).sum(1, True), z))[1].mH.resolve_conj()
     pseudo, answer = mean_outer(z.conj(), z), w.clone()
     running, nit = torch.arange(len(z), device=z.device), torch.zeros(len(z), dtype=torch.long, device=z.device)
     last, going = z.real.new_zeros(len(z)), torch.ones_like(nit, dtype=torch.bool)

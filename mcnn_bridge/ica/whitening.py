@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, rescaled
+from .._linalg import as_real, eigh, rescaled
 from .rotation import mean_outer
 
 
@@ -31,7 +31,7 @@ def standardise(x: Tensor, components: int, eps: float, whiten: bool) -> Standar
     covariance = mean_outer(scaled, scaled)
     deviation = covariance.diagonal(0, 1, 2).real.sqrt().unsqueeze(-1)
     inverse = torch.where(live, 1 / deviation, 0)
-    values, vectors = torch.linalg.eigh(covariance * inverse * inverse.mT)
+    values, vectors = eigh(covariance * inverse * inverse.mT)
 
     size = deviation * peak
     per_size = torch.where(live, 1 / size, 0)

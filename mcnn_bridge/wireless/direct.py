@@ -9,6 +9,7 @@ import functools
 import torch
 from torch import Tensor
 
+from .._linalg import eigh
 from ..manifolds import ComplexCircle
 from ..solvers import minimize
 from .grid import search_grid
@@ -38,7 +39,7 @@ def _loss(
     # W times this is the part of HF that the combiner lets through.
     passed = torch.linalg.solve_ex(_gram(w), between).result
     whiten = torch.linalg.inv_ex(torch.linalg.cholesky_ex(_gram(f), upper=True).L).inverse
-    gains, vectors = torch.linalg.eigh(((between @ whiten).mH @ passed @ whiten).nan_to_num_())
+    gains, vectors = eigh(((between @ whiten).mH @ passed @ whiten).nan_to_num_())
     gains, digital = gains[:, None, -streams:].relu(), whiten @ vectors[..., -streams:]
     weighted = digital * (-2 / (1 + gains))
     mixed = passed @ weighted @ digital.mH

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import Data, require_count
-from .._linalg import householder_factor, rescaled
+from .._linalg import eigh, householder_factor, rescaled
 from . import direct, fitting
 from .batch import Batch, best_of
 from .channels import link_rate, per_stream
@@ -116,7 +116,7 @@ def _singular_vectors(channel: Tensor, count: int) -> tuple[Tensor, Tensor]:
         left, right = _singular_vectors(channel.mH, count)
         return right, left
     channel = rescaled(channel, 2)[0]
-    left = torch.linalg.eigh(channel @ channel.mH).eigenvectors[..., -count:].flip(-1)
+    left = eigh(channel @ channel.mH)[1][..., -count:].flip(-1)
     return householder_factor((left.mH @ channel).mH), left
 
 

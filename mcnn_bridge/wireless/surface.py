@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import Data
-from .._linalg import chirp, rescaled, squared_modulus
+from .._linalg import chirp, eigh, rescaled, squared_modulus
 from ..manifolds import ComplexCircle, ComplexSphere
 from ..solvers import minimize
 from .batch import Batch, best_of
@@ -142,7 +142,7 @@ def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[
     # Each user's best beam if its paths did not interfere, and then the phases that align them along that beam.
     covariance = (g.mH.unsqueeze(1) * squared_modulus(h_r).unsqueeze(2)) @ g.unsqueeze(1)
     covariance += h_d.conj().unsqueeze(3) * h_d.unsqueeze(2)
-    beams = torch.linalg.eigh(rescaled(covariance, 2)[0]).eigenvectors[..., -1]
+    beams = eigh(rescaled(covariance, 2)[0])[1][..., -1]
     paths, straight = h_r * (beams @ g.mT), (h_d * beams).sum(2, keepdim=True)
     aligned = _CIRCLE.projx(paths).conj() * _CIRCLE.projx(straight)
     promise = weights * (paths.abs().sum(2) + straight[..., 0].abs()).square().log1p()
