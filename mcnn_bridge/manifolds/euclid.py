@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from .._linalg import real_inner, real_norm
-from .base import EmbeddedManifold, HessianMap, broadcast_over, checked_ndim
+from .._linalg import real_entries, real_inner, real_norm
+from .base import HessianMap, broadcast_over
+from .embedded import EmbeddedManifold, checked_ndim
 
 
 class ComplexEuclid(EmbeddedManifold):
@@ -14,6 +15,8 @@ class ComplexEuclid(EmbeddedManifold):
     ndim
         How many trailing axes `inner`, `norm` and `dist` sum over.
     """
+
+    flat = True
 
     def __init__(self, ndim: int = 0) -> None:
         super().__init__(ndim=checked_ndim(ndim, 0))
@@ -31,8 +34,12 @@ class ComplexEuclid(EmbeddedManifold):
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
         return y - x
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> None:
+    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> bool:
         x.add_(direction, alpha=scale)
+        return True
+
+    def dim(self, x: Tensor) -> int:
+        return real_entries(x, self.ndim)
 
     def _constraint_error(self, x: Tensor) -> Tensor:
         return real_norm(x - x, self.ndim)

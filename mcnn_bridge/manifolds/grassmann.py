@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from .._linalg import add_times_small, polar_factor, small_product
+from .._linalg import add_times_small, identity_like, polar_factor, small_product
 from .stiefel import ComplexStiefel
 
 # θ / sin θ as a series in (1 − cos θ) / 2, which is at most ½ for a principal angle.
@@ -18,11 +18,19 @@ class ComplexGrassmann(ComplexStiefel):
     A cost must depend on the subspace alone. A step never turns the basis within it.
     """
 
+    quotient = True
+    # A geodesic of the Stiefel manifold that starts without turning the basis never turns it.
+    _expmap, hessian_map = ComplexStiefel._expmap, ComplexStiefel.hessian_map
+
     def __init__(self) -> None:
         super().__init__()
 
     def extra_repr(self) -> str:
         return ""
+
+    def dim(self, x: Tensor) -> int:
+        short, long = sorted(x.shape[-2:])
+        return 2 * short * (long - short)
 
     def _proju(self, x: Tensor, u: Tensor) -> Tensor:
         return add_times_small(u, x, small_product(x, u), -1)
@@ -32,7 +40,7 @@ class ComplexGrassmann(ComplexStiefel):
             return self._logmap(x.mT, y.mT).mT
         # In the basis of Y that is nearest to X, XᴴY is the cosine of the angles and Y − XXᴴY holds their sine.
         y = y @ polar_factor(y.mH @ x)
-        identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        identity = identity_like(x)
         versine, series = (identity - x.mH @ y) / 2, identity * 0
         for coefficient in reversed(_ANGLE_OVER_SINE):
             series = torch.add(versine @ series, identity, alpha=coefficient)

@@ -6,22 +6,12 @@ from typing import TypeAlias
 import geoopt
 from torch import Tensor
 
-from .base import EmbeddedManifold
+from .adapter import adapt
 from .euclid import ComplexEuclid
 
 ManifoldLike: TypeAlias = geoopt.Manifold | type[geoopt.Manifold]
 
 _free = functools.cache(ComplexEuclid)
-# These accept complex tensors and answer wrongly.
-_REAL_ONLY = (
-    geoopt.BirkhoffPolytope,
-    geoopt.Euclidean,
-    geoopt.Lorentz,
-    geoopt.Sphere,
-    geoopt.Stereographic,
-    geoopt.Stiefel,
-    geoopt.SymmetricPositiveDefinite,
-)
 
 
 def as_manifold(manifold: ManifoldLike) -> geoopt.Manifold:
@@ -44,16 +34,4 @@ def manifold_of(parameter: Tensor) -> geoopt.Manifold | None:
 
 def require_suited(manifold: geoopt.Manifold, x: Tensor) -> None:
     """Raise unless `manifold` gives right answers on tensors of the dtype and shape of `x`."""
-    manifold.assert_check_point(x)
-    if isinstance(manifold, EmbeddedManifold):
-        return
-    if isinstance(manifold, geoopt.Scaled):
-        require_suited(manifold.base, x)
-    elif isinstance(manifold, geoopt.ProductManifold):
-        for factor, part in zip(manifold.manifolds, manifold.unpack_tensor(x), strict=True):
-            require_suited(factor, part)
-    elif x.is_complex() and isinstance(manifold, _REAL_ONLY):
-        raise TypeError(
-            f"geoopt's {manifold!r} is wrong on complex tensors; use ComplexSphere, ComplexStiefel or "
-            "ComplexEuclid, and RealView to put them in a product with real factors"
-        )
+    adapt(manifold).assert_check_point(x)

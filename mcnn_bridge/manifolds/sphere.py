@@ -1,15 +1,19 @@
 """The sphere ‖X‖_F = r, with the metric Re tr(UᴴV)."""
 
+import copy
 import math
+from collections.abc import Sequence
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, is_safe, is_untracked, real_inner, real_norm, rescaled
-from .base import EmbeddedManifold, HessianMap, checked_ndim
-
-# BLAS sums in order. Past this many entries its error would show in the constraint; torch sums in a tree.
-_DOT_ENTRIES = {torch.complex64: 1 << 12, torch.complex128: 1 << 16}
+from .._arrays import Data, as_tensor
+from .._linalg import real_entries, real_norm, spherical
+from .base import HessianMap
+from .embedded import EmbeddedManifold, checked_ndim
+from .interface import Verdict
 
 
 class ComplexSphere(EmbeddedManifold):
@@ -20,50 +24,35 @@ class ComplexSphere(EmbeddedManifold):
     ndim
         How many trailing axes one point has: 2 for a matrix, 1 for each vector or row.
     radius
-        The norm.
+        The norm. An array gives one for each point, and broadcasts against the axes before the last `ndim`.
     """
 
-    def __init__(self, ndim: int = 2, radius: float = 1.0) -> None:
-        radius = float(radius)
-        if not 1e-12 <= radius <= 1e12:
-            raise ValueError(f"radius must be between 1e-12 and 1e12, got {radius}; rescale the problem")
-        super().__init__(ndim=checked_ndim(ndim, 0), radius=radius)
+    radius: Any
+
+    def __init__(self, ndim: int = 2, radius: Data = 1.0) -> None:
+        ndim, radius = checked_ndim(ndim, 0), _checked_radius(radius)
+        super().__init__(ndim=ndim, radius=radius)
         self.ndim, self.radius = ndim, radius
 
+    def _radius(self, x: Tensor) -> spherical.Radius:
+        if isinstance(self.radius, float):
+            return self.radius
+        return self.radius.to(x.device, x.dtype.to_real())[(..., *[None] * self.ndim)]
+
     def _along(self, x: Tensor, u: Tensor) -> Tensor:
-        """The multiple of `x` that `u` contains."""
-        along = real_inner(x, u, self.ndim, keepdim=True)
-        return along if self.radius == 1 else along / self.radius**2
+        return spherical.along(x, u, self.ndim, self._radius(x))
+
+    def dim(self, x: Tensor) -> int:
+        return real_entries(x, self.ndim) - 1
 
     def _proju(self, x: Tensor, u: Tensor) -> Tensor:
-        if x.dim() == u.dim() == self.ndim and x.shape == u.shape and x.is_cpu and is_untracked(x, u):
-            return u.add(x, alpha=-_dot(x, u) / self.radius**2)
-        return torch.addcmul(u, x, self._along(x, u), value=-1)
+        return spherical.perpendicular(x, u, self.ndim, self._radius(x))
 
     def _projx(self, x: Tensor) -> Tensor:
-        if is_untracked(x):
-            if x.dim() == self.ndim and x.is_cpu and is_safe(length := _dot(x, x)):
-                return x * (self.radius / math.sqrt(length))
-            if is_safe(square := real_inner(x, x, self.ndim, keepdim=True)):
-                return x * (square.rsqrt_() if self.radius == 1 else square.rsqrt_().mul_(self.radius))
-        x, _ = rescaled(x, self.ndim)
-        # Every point is equally near to zero; take the constant one.
-        x = torch.where(real_inner(x, x, self.ndim, keepdim=True) == 0, 1, x)
-        return x * (self.radius * real_inner(x, x, self.ndim, keepdim=True).rsqrt())
+        return spherical.normalised(x, self.ndim, self._radius(x))
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> None:
-        if x.dim() != self.ndim or not x.is_cpu:
-            return super()._move_(x, direction, scale)
-        # For one point, Python scalars save most of the kernel calls and every temporary.
-        keep = 1 - scale * _rough_dot(x, direction) / self.radius**2
-        if not (0.01 < keep < 100):
-            return super()._move_(x, direction, scale)
-        x.add_(direction, alpha=scale / keep)
-        square = _dot(x, x)
-        if is_safe(square):
-            x.mul_(self.radius / math.sqrt(square))
-        else:
-            x.copy_(self._projx(x))
+    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> bool:
+        return spherical.move_on_sphere_(x, direction, scale, self.ndim, self.radius)
 
     def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
         square = self._along(u, u)
@@ -78,7 +67,7 @@ class ComplexSphere(EmbeddedManifold):
         cos = self._along(x, y)
         # Projecting the shorter chord keeps full accuracy near x and near -x.
         towards = self._proju(x, torch.where(cos > 0, y - x, y + x))
-        sin = real_norm(towards, self.ndim, keepdim=True) / self.radius
+        sin = real_norm(towards, self.ndim, keepdim=True) / self._radius(x)
         aligned = sin < torch.finfo(sin.dtype).eps
         sin = torch.where(aligned, 1, sin)
         # Every direction leads to the antipode; take the one that turns the phase.
@@ -86,12 +75,13 @@ class ComplexSphere(EmbeddedManifold):
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
         """The length of the arc from `x` to `y`."""
-        self._check(x, y)
         # The two chords give the angle to full accuracy, both near x and near −x.
-        return real_norm(x - y, self.ndim, keepdim).atan2(real_norm(x + y, self.ndim, keepdim)) * (2 * self.radius)
+        arc = real_norm(x - y, self.ndim, True).atan2(real_norm(x + y, self.ndim, True)) * (2 * self._radius(x))
+        return arc if keepdim else arc.view(arc.shape[: arc.dim() - self.ndim])
 
     def _constraint_error(self, x: Tensor) -> Tensor:
-        return (real_norm(x, self.ndim) / self.radius - 1).abs()
+        error = (real_norm(x, self.ndim, keepdim=True) / self._radius(x) - 1).abs()
+        return error.view(error.shape[: error.dim() - self.ndim])
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
         multiplier = self._along(x, egrad).to(x.dtype)
@@ -101,10 +91,33 @@ class ComplexSphere(EmbeddedManifold):
         middle = x + y
         return v - middle * (2 * self._along(y, v) / self._along(middle, middle))
 
+    def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
+        points = tuple(shape[: len(shape) - self.ndim])
+        if isinstance(self.radius, float) or self.radius.dim() <= len(points) - batch_ndim:
+            return self
+        selected = copy.copy(self)
+        selected.radius = self.radius.expand(points).flatten(0, batch_ndim - 1)[chosen]
+        selected._settings, selected.identity = {**self._settings, "radius": selected.radius}, object()
+        return selected
 
-def _rough_dot(a: Tensor, b: Tensor) -> float:
-    return torch.vdot(a.ravel(), b.ravel()).item().real
+    def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
+        if isinstance(self.radius, Tensor) and len(shape) >= self.ndim:
+            points, radii = tuple(shape[: len(shape) - self.ndim]), self.radius.shape
+            if len(radii) > len(points) or any(
+                r not in (1, n) for r, n in zip(radii[::-1], points[::-1], strict=False)
+            ):
+                return False, (
+                    f"{self!r} needs a radius for each point, but {name} of shape {tuple(shape)} holds {points} "
+                    "points; give radius a shape that broadcasts to that, such as (rows, 1) for the rows of a Circle"
+                )
+        return super()._check_shape(shape, name)
 
 
-def _dot(a: Tensor, b: Tensor) -> float:
-    return _rough_dot(a, b) if a.numel() <= _DOT_ENTRIES[a.dtype] else (as_real(a) * as_real(b)).sum().item()
+def _checked_radius(radius: Data) -> spherical.Radius:
+    radii = as_tensor(radius, "radius", torch.device("cpu"))
+    if radii.requires_grad or radii.is_complex():
+        raise TypeError("radius must be real and constant; to learn one, multiply a point of radius 1 by it")
+    radii = radii.to(torch.float64, copy=True)
+    if not (allowed := (radii >= 1e-12) & (radii <= 1e12)).all():
+        raise ValueError(f"radius must be between 1e-12 and 1e12, got {radii[~allowed][0].item()}; rescale the problem")
+    return radii.item() if radii.numel() == 1 else radii

@@ -8,15 +8,16 @@ from torch import Tensor
 from .._linalg import (
     add_product,
     add_times_small,
-    complex_dtype,
     householder_factor,
+    identity_like,
     polar_factor,
     product,
     qr_factor,
     small_product,
 )
 from . import stiefel_geodesics
-from .base import EmbeddedManifold, HessianMap
+from .base import HessianMap, identities
+from .embedded import EmbeddedManifold
 
 _FACTORS = {"polar": polar_factor, "qr": qr_factor}
 
@@ -31,12 +32,17 @@ class ComplexStiefel(EmbeddedManifold):
     """
 
     ndim = 2
+    _origin = identities
 
     def __init__(self, retraction: str = "polar") -> None:
         if retraction not in _FACTORS:
             raise ValueError(f'retraction must be "polar" or "qr", got {retraction!r}')
         super().__init__(retraction=retraction)
         self.retraction = retraction
+
+    def dim(self, x: Tensor) -> int:
+        short, long = sorted(x.shape[-2:])
+        return short * (2 * long - short)
 
     def _projx(self, x: Tensor) -> Tensor:
         return _FACTORS[self.retraction](x)
@@ -56,18 +62,14 @@ class ComplexStiefel(EmbeddedManifold):
         return stiefel_geodesics.exponential(*torch.broadcast_tensors(x, u))
 
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return stiefel_geodesics.logarithm(x, y, self._proju)
+        return stiefel_geodesics.logarithm(x, y)
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
         multiplier = self._twice_multiplier(x, egrad)
         return lambda u, ehess: self._proju(x, add_times_small(ehess, u, multiplier, -0.5))
 
     def _constraint_error(self, x: Tensor) -> Tensor:
-        identity = torch.eye(min(x.shape[-2:]), dtype=x.dtype, device=x.device)
-        return (small_product(x, x) - identity).abs().amax((-2, -1))
+        return (small_product(x, x) - identity_like(x)).abs().amax((-2, -1))
 
-    def _random(self, shape: tuple[int, ...], dtype: torch.dtype | None, **options: Any) -> Tensor:
-        return householder_factor(torch.randn(shape, dtype=complex_dtype(dtype), **options))
-
-    def _origin(self, shape: tuple[int, ...], dtype: torch.dtype | None, device: Any) -> Tensor:
-        return torch.eye(shape[-2], shape[-1], dtype=complex_dtype(dtype), device=device).expand(shape)
+    def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
+        return householder_factor(torch.randn(shape, dtype=dtype, **options))

@@ -2,24 +2,30 @@
 
 import abc
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
+import geoopt
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import as_real, complex_dtype, real_inner, trailing_axes
-from .base import EmbeddedManifold, HessianMap, Verdict, broadcast_over
+from .._linalg import as_real, squared_modulus, trailing_axes
+from .adapter import adapt
+from .base import HessianMap, Manifold, broadcast_over
+from .embedded import EmbeddedManifold
+from .interface import REAL, Verdict
 
 
-class _View(EmbeddedManifold):
-    def __init__(self, base: EmbeddedManifold, **settings: Any) -> None:
-        if not isinstance(base, EmbeddedManifold):
-            raise TypeError(f"{self.name} takes an instance of one of mcnn_bridge's manifolds, got {base!r}")
-        if not base.euclidean_metric:
-            raise TypeError(f"{self.name} has the Euclidean metric, which {base!r} has not; use it on plain matrices")
-        super().__init__(manifold=base, **settings)
-        self.base = base
+class _View(Manifold):
+    base: Manifold
+
+    def __init__(self, base: geoopt.Manifold, **settings: Any) -> None:
+        if not isinstance(base, geoopt.Manifold):
+            raise TypeError(f"{self.name} takes an instance of a manifold, got {base!r}")
+        super().__init__(manifold=(base := adapt(base)), **settings)
+        # As a plain attribute, it is quicker to reach than as a submodule.
+        vars(self).update(base=base, euclidean_metric=base.euclidean_metric, flat=base.flat, quotient=base.quotient)
 
     @abc.abstractmethod
     def _unwrap(self, stored: Tensor) -> Tensor:
@@ -32,37 +38,78 @@ class _View(EmbeddedManifold):
     @abc.abstractmethod
     def _base_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]: ...
 
-    def _projx(self, x: Tensor) -> Tensor:
-        return self._wrap(self.base._projx(self._unwrap(x)))
+    def _through(self, operation: Callable[..., Tensor], *stored: Tensor) -> Tensor:
+        return self._wrap(operation(*map(self._unwrap, stored)))
 
-    def _proju(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._wrap(self.base._proju(self._unwrap(x), self._unwrap(u)))
+    def _inner_axes(self, each: Tensor, *stored: Tensor) -> tuple[int, ...]:
+        """The axes of `each`, a number for each of the base's points, that lie within one of ours."""
+        return trailing_axes(each.dim() - max(tensor.dim() for tensor in stored) + self.ndim)
+
+    def projx(self, x: Tensor) -> Tensor:
+        return self._through(self.base.projx, x).contiguous()
+
+    def proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._through(self.base.proju, x, u)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
+        stored = (x, u, u if v is None else v)
+        total = self.base.inner(*map(self._unwrap, stored))
+        total = total.sum(axes) if (axes := self._inner_axes(total, *stored)) else total
+        return total[(..., *[None] * self.ndim)] if keepdim else total
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._through(self.base.egrad2rgrad, x, u)
+
+    def retr(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._through(self.base.retr, x, u)
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self._through(self.base.transp, x, y, v)
+
+    def dim(self, x: Tensor) -> int:
+        inside = self._base_shape(tuple(x.shape[x.dim() - self.ndim :]))
+        return self.base.dim(self._unwrap(x)) * math.prod(inside[: len(inside) - self.base.ndim])
 
     def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
-        return self._wrap(self.base._expmap(self._unwrap(x), self._unwrap(u)))
+        return self._through(self.base.expmap, x, u)
 
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._wrap(self.base._logmap(self._unwrap(x), self._unwrap(y)))
+        return self._through(self.base.logmap, x, y)
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> None:
-        point = self._unwrap(x)
-        self.base._move_(point, self._unwrap(direction), scale)
-        x.copy_(self._wrap(point))
+    def lower(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._through(self.base.lower, x, u)
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
         convert = self.base.hessian_map(self._unwrap(x), self._unwrap(egrad))
-        return lambda u, ehess: self._wrap(convert(self._unwrap(u), self._unwrap(ehess)))
+        return lambda u, ehess: self._through(convert, u, ehess)
+
+    def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
+        base = self.base.select(self._base_shape(tuple(shape)), batch_ndim, chosen)
+        return self if base is self.base else type(self)(**{**self._settings, "manifold": base})
+
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._through(self.base.retract, x, u)
+
+    def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
+        point, *vectors = moved = [self._unwrap(each) for each in (x, *carried)]
+        self.base.step_(point, self._unwrap(direction), scale, vectors)
+        for stored, each in zip((x, *carried), moved, strict=True):
+            # A view has moved the stored tensor already.
+            if each.data_ptr() != stored.data_ptr():
+                stored.copy_(self._wrap(each))
 
     def _constraint_error(self, x: Tensor) -> Tensor:
-        error = self.base._constraint_error(self._unwrap(x))
-        inside = error.dim() - (x.dim() - self.ndim)
-        return error.amax(trailing_axes(inside)) if inside else error
+        error = self.base.constraint_error(self._unwrap(x))
+        return error.amax(axes) if (axes := self._inner_axes(error, x)) else error
 
-    def _random(self, shape: tuple[int, ...], dtype: torch.dtype | None, **options: Any) -> Tensor:
-        return self._wrap(self.base._random(self._base_shape(shape), complex_dtype(dtype), **options))
+    def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
+        return self._wrap(self.base.random(self._base_shape(shape), dtype=self._base_dtype(dtype), **options))
 
-    def _origin(self, shape: tuple[int, ...], dtype: torch.dtype | None, device: Any) -> Tensor:
-        return self._wrap(self.base._origin(self._base_shape(shape), dtype, device))
+    def _origin(self, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> Tensor:
+        return self._wrap(self.base.origin(self._base_shape(shape), dtype=self._base_dtype(dtype), device=device))
+
+    def _base_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype
 
 
 class RealView(_View):
@@ -77,11 +124,15 @@ class RealView(_View):
         The complex manifold.
     """
 
-    def __init__(self, manifold: EmbeddedManifold) -> None:
+    dtypes = REAL
+
+    def __init__(self, manifold: geoopt.Manifold) -> None:
         super().__init__(manifold)
+        if torch.complex64 not in self.base.dtypes:
+            raise TypeError(f"RealView takes a complex manifold, but {self.base!r} is real already; use it as it is")
         self.ndim = manifold.ndim + 1
         # A retraction along geodesics, with parallel transport, can be run backwards and preserves volume.
-        self.reversible = manifold.parallel_transport is not None
+        self.reversible = self.base.parallel_transport is not None
 
     def _unwrap(self, stored: Tensor) -> Tensor:
         # view_as_complex fails at an odd offset, where a factor of a ProductManifold may lie.
@@ -93,11 +144,12 @@ class RealView(_View):
     def _base_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[:-1]
 
+    def _base_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype.to_complex()
+
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """Carry `v` from `x` to `y`: in parallel where the manifold can, as the samplers need."""
-        self._check(x, y, v)
-        transport = self.base.parallel_transport or self.base.transp
-        return self._wrap(transport(self._unwrap(x), self._unwrap(y), self._unwrap(v)))
+        return self._through(self.base.parallel_transport or self.base.transp, x, y, v)
 
     def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
         """The complex manifold's `component_inner`, shared by both parts."""
@@ -106,7 +158,7 @@ class RealView(_View):
         return self.base.component_inner(self._unwrap(x), self._unwrap(u), self._unwrap(v)).unsqueeze(-1)
 
     def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
-        return real_inner(u, u, 1, keepdim=True)
+        return self.base.second_moment(self._unwrap(x), self._unwrap(u)).unsqueeze(-1)
 
     def _dtype_fault(self, x: Tensor) -> str | None:
         if isinstance(x, Tensor) and x.dtype in (torch.float32, torch.float64):
@@ -139,10 +191,11 @@ class KernelView(_View):
     """
 
     def __init__(
-        self, manifold: EmbeddedManifold, shape: Sequence[int], groups: int = 1, transposed: bool = False
+        self, manifold: geoopt.Manifold, shape: Sequence[int], groups: int = 1, transposed: bool = False
     ) -> None:
         super().__init__(manifold, shape=tuple(shape), groups=groups, transposed=transposed)
         self.shape, self.ndim, self.transposed = tuple(shape), len(shape), transposed
+        self.dtypes = self.base.dtypes
         first, second, taps = shape[0] // groups, shape[1], math.prod(shape[2:])
         self._split = (groups, first, second, taps)
         self._matrices = (groups, second, first * taps) if transposed else (groups, first, second * taps)
@@ -171,7 +224,15 @@ class KernelView(_View):
             broadcast_over(matrices, self.base.component_inner(matrices, self._unwrap(u), self._unwrap(v)))
         )
 
+    def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
+        if self.euclidean_metric and isinstance(self.base, EmbeddedManifold):
+            return squared_modulus(u)
+        return self._through(lambda x, u: broadcast_over(x, self.base.second_moment(x, u)), x, u)
+
+    def _dtype_fault(self, x: Tensor) -> str | None:
+        return self.base._dtype_fault(x)
+
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         if tuple(shape[-self.ndim :]) == self.shape:
-            return True, None
+            return self.base._check_shape(self._base_shape(tuple(shape)), name)
         return False, f"{self!r} takes kernels of shape {self.shape}, but {name} has shape {tuple(shape)}"

@@ -11,7 +11,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from ..manifolds import ComplexEuclid, KernelView, ManifoldLike, as_manifold, require_suited
+from ..manifolds import ComplexEuclid, KernelView, ManifoldLike, adapt, as_manifold, require_suited
 from .casting import Conversion, KeepsComplex
 from .drift import warn_if_off
 
@@ -19,7 +19,7 @@ AnyModule = TypeVar("AnyModule", bound=torch.nn.Module)
 
 
 def constrain(module: AnyModule, name: str, manifold: ManifoldLike) -> AnyModule:
-    """Put a complex parameter of `module` on a manifold, in place.
+    """Put a parameter of `module` on a manifold, in place.
 
     The parameter is projected, and stays the same object, so tied weights and existing optimizers follow.
     The other complex parameters of its module become ComplexEuclid ones, which geoopt's optimizers need.
@@ -32,7 +32,7 @@ def constrain(module: AnyModule, name: str, manifold: ManifoldLike) -> AnyModule
         The parameter's name, which may be dotted. A convolution's "weight" is constrained as one
         (out, in · k₁ · k₂ …) matrix per group.
     manifold
-        An instance, or a class to be called with no arguments.
+        An instance, or a class to be called with no arguments. A real parameter takes one of geoopt's.
 
     Returns
     -------
@@ -74,10 +74,12 @@ def project_(module: AnyModule) -> AnyModule:
 
 def _fitted(manifold: geoopt.Manifold, module: torch.nn.Module, name: str) -> geoopt.Manifold:
     """`manifold`, acting on the matrix view if the parameter is a convolution's kernel."""
-    on_matrices = manifold.ndim in (1, 2) and not isinstance(manifold, ComplexEuclid)
+    on_matrices = manifold.ndim in (1, 2) and not adapt(manifold).flat
     if on_matrices and name == "weight" and isinstance(module, torch.nn.modules.conv._ConvNd):
         return KernelView(manifold, module.weight.shape, module.groups, module.transposed)
-    return manifold
+    # geoopt's Stiefel manifold takes no wide matrix, and its adapter does.
+    parameter = module.get_parameter(name)
+    return manifold if manifold.check_point(parameter) else adapt(manifold)
 
 
 def _projection(name: str, parameter: Tensor, manifold: geoopt.Manifold) -> Tensor:
@@ -85,7 +87,7 @@ def _projection(name: str, parameter: Tensor, manifold: geoopt.Manifold) -> Tens
         return parameter
     if not parameter.isfinite().all():
         raise ValueError(f"{name} has non-finite entries, so no point is nearest to it; initialise or reload it")
-    return manifold.projx(parameter.detach())
+    return adapt(manifold).projx(parameter.detach())
 
 
 def _require_constrainable(name: str, value: Tensor, manifold: geoopt.Manifold) -> None:
@@ -140,7 +142,7 @@ class Constrained(KeepsComplex):
 
     def _restricts(self, name: str) -> bool:
         manifold = self.__dict__.get("_manifolds", {}).get(name)
-        return manifold is not None and not isinstance(manifold, ComplexEuclid)
+        return manifold is not None and not adapt(manifold).flat
 
     def _refuse_replacing(self, name: str) -> None:
         if self._restricts(name):
@@ -171,7 +173,7 @@ class Constrained(KeepsComplex):
         if manifold is None or not isinstance(param, torch.nn.Parameter):
             return super().register_parameter(name, param)
         _require_constrainable(name, param, manifold)
-        if getattr(param, "manifold", manifold) != manifold:
+        if adapt(getattr(param, "manifold", manifold)) != adapt(manifold):
             raise ValueError(
                 f"{name} is on {manifold!r}, but the new parameter is on another manifold; use constrain to change it"
             )
@@ -207,7 +209,7 @@ class Constrained(KeepsComplex):
         for name, parameter in self._constrained().items():
             if self._restricts(name) and not parameter.is_meta:
                 parameter.copy_(
-                    parameter.manifold.random(parameter.shape, dtype=parameter.dtype, device=parameter.device)
+                    adapt(parameter.manifold).random(parameter.shape, dtype=parameter.dtype, device=parameter.device)
                 )
 
 

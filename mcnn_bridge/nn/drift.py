@@ -7,6 +7,8 @@ import warnings
 import geoopt
 import torch
 
+from ..manifolds import adapt
+
 
 class OffManifoldWarning(UserWarning):
     """A constrained parameter does not meet its constraint."""
@@ -17,7 +19,7 @@ def warn_if_off(parameter: geoopt.ManifoldParameter, name: str, within: torch.nn
     if parameter.is_meta or torch.compiler.is_compiling():
         return
     with torch.no_grad():
-        ok, reason = parameter.manifold.check_point_on_manifold(parameter, explain=True)
+        ok, reason = adapt(parameter.manifold).check_point_on_manifold(parameter, explain=True)
     if not ok:
         path = name if within is None else _path_from_caller(within) + name
         warnings.warn(

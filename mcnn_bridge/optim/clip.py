@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import real_norm
-from ..manifolds import manifold_of
+from ..manifolds import adapt, manifold_of
 
 
 @torch.no_grad()
@@ -38,7 +38,8 @@ def clip_grad_norm_(
             continue
         lengths = parameter.grad.to_dense()
         if (manifold := manifold_of(parameter)) is not None:
-            lengths = manifold.norm(parameter, manifold.egrad2rgrad(parameter, lengths))
+            geometry = adapt(manifold)
+            lengths = geometry.norm(parameter, geometry.egrad2rgrad(parameter, lengths))
         grads.append(parameter.grad)
         norms.append(real_norm(lengths, lengths.dim()))
     if not grads:

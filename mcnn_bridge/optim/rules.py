@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .._linalg import constant
-from ..manifolds import EmbeddedManifold, manifold_of
-from .step import Geometry, Group, ManifoldOptimizer, State, count_step, remembered
+from ..manifolds import Manifold, manifold_of
+from .step import Group, ManifoldOptimizer, State, count_step, remembered
 
 
 def _divided(vector: Tensor, root: Tensor, eps: float) -> Tensor:
@@ -22,10 +22,10 @@ class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
     _carried = ("momentum_buffer",)
 
     def _direction(
-        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+        self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         momentum, rate = group["momentum"], float(group["lr"])
-        if not momentum and isinstance(geometry, EmbeddedManifold) and geometry.euclidean_metric:
+        if not momentum and geometry.euclidean_metric:
             # The step projects anyway.
             return egrad, rate
         gradient = geometry.egrad2rgrad(x, egrad)
@@ -50,7 +50,7 @@ class ManifoldAdagrad(ManifoldOptimizer, torch.optim.Adagrad):
         raise NotImplementedError("ManifoldAdagrad does not support share_memory; use DistributedDataParallel")
 
     def _direction(
-        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+        self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         gradient = geometry.egrad2rgrad(x, egrad)
         square = geometry.second_moment(x, gradient)
@@ -73,7 +73,7 @@ class ManifoldRMSprop(ManifoldOptimizer, torch.optim.RMSprop):
         super().__init__(params, lr, alpha, *args, **kwargs)
 
     def _direction(
-        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+        self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         count_step(state)
         gradient, weight = geometry.egrad2rgrad(x, egrad), 1 - group["alpha"]
@@ -98,7 +98,7 @@ class ManifoldAdam(ManifoldOptimizer, torch.optim.Adam):
     _carried = ("exp_avg",)
 
     def _direction(
-        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+        self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         step, (beta1, beta2) = count_step(state), map(float, group["betas"])
         gradient = geometry.egrad2rgrad(x, egrad)

@@ -1,15 +1,18 @@
 """The one step that every optimizer takes. An algorithm only supplies its direction."""
 
 import abc
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import geoopt
 import torch
 from torch import Tensor
 
-from ..manifolds import EmbeddedManifold, manifold_of, require_suited
+from .._linalg import full_precision, is_precision_lowered
+from ..manifolds import Manifold, adapt, manifold_of, require_suited
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -20,31 +23,6 @@ _REFUSED = ("capturable", "differentiable", "fused")
 _STACK_ENTRIES = 4096
 
 
-class _Foreign:
-    """The methods that a step calls, for a manifold that has only geoopt's."""
-
-    def __init__(self, manifold: geoopt.Manifold) -> None:
-        self.manifold = manifold
-        self.egrad2rgrad = manifold.egrad2rgrad
-
-    def proju(self, x: Tensor, u: Tensor) -> Tensor:
-        # `component_inner` keeps directions tangent, and the canonical Stiefel's `proju` would change even those.
-        return u
-
-    def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.manifold.component_inner(x, u).real
-
-    def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
-        step = scale * direction
-        moved = self.manifold.retr(x, step)
-        for vector in carried:
-            vector.copy_(self.manifold.transp_follow_retr(x, step, vector))
-        x.copy_(moved)
-
-
-Geometry = EmbeddedManifold | _Foreign
-
-
 class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
     """Moves constrained and complex parameters on their manifolds, and leaves the rest to torch's class."""
 
@@ -53,7 +31,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
 
     @abc.abstractmethod
     def _direction(
-        self, group: Group, geometry: Geometry, x: Tensor, egrad: Tensor, state: State
+        self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         """Update `state`, and return a direction and a rate: the step is −rate · proju(x, direction)."""
 
@@ -86,11 +64,14 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
                 loss = closure()
         # Dynamo loses sight of a parameter's manifold, and would compile a Euclidean step.
         step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
-        with torch.no_grad():
-            step()
+        step()
         return loss
 
     def _step(self) -> None:
+        with torch.set_grad_enabled(False), full_precision() if is_precision_lowered() else contextlib.nullcontext():
+            self._step_groups()
+
+    def _step_groups(self) -> None:
         plain_groups = []
         for group in self.param_groups:
             plain, stacks = self._sort(group)
@@ -104,6 +85,10 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
         if plain_groups:
             self._step_as_torch(plain_groups)
 
+    @functools.cached_property
+    def _adapter(self) -> Callable[[geoopt.Manifold], Manifold]:
+        return functools.cache(adapt)
+
     def _sort(self, group: Group) -> tuple[list[Tensor], list[tuple[geoopt.Manifold, list[Tensor]]]]:
         """The plain real parameters that have gradients, and the others in stacks that can move together."""
         plain: list[Tensor] = []
@@ -116,7 +101,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             manifold = manifold_of(parameter)
             if manifold is None:
                 plain.append(parameter)
-            elif may_stack and parameter.numel() <= _STACK_ENTRIES and hasattr(type(manifold), "step_"):
+            elif may_stack and parameter.numel() <= _STACK_ENTRIES and isinstance(manifold, Manifold):
                 age = self.state.get(parameter, {}).get("step", 0)
                 key = (manifold.identity, parameter.shape, parameter.dtype, parameter.device, float(age))
                 if key not in alike:
@@ -159,7 +144,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             self.state.update(zip(parameters, states, strict=True))
 
     def _move(self, group: Group, manifold: geoopt.Manifold, x: Tensor, egrad: Tensor, state: State) -> None:
-        geometry = manifold if hasattr(type(manifold), "step_") else _Foreign(manifold)
+        geometry = manifold if isinstance(manifold, Manifold) else self._adapter(manifold)
         if group["maximize"]:
             egrad = -egrad
         decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")

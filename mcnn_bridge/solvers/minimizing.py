@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import geoopt
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._arrays import Data, require_count
-from ..manifolds import EmbeddedManifold
+from .._linalg import full_precision
+from ..manifolds import Manifold
 from .batching import over_starts
 from .directions import Conjugate, LimitedBFGS, Steepest
 from .driver import Driver
@@ -91,11 +91,8 @@ def minimize(
     max_iter, starts = require_count(max_iter, "max_iter", 0), require_count(starts, "starts")
     second_order = METHODS[method] is TrustRegions
 
-    with torch.inference_mode(False), torch.no_grad(), np.errstate(all="ignore"):
+    with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
         posed = pose(cost, x0, manifold, args, grad, hessp)
-        for each in posed.manifolds:
-            if second_order and not isinstance(each, EmbeddedManifold):
-                raise ValueError(f'{each!r} has no Hessian, which trust regions need; use method="lbfgs"')
         shape, points = tuple(posed.slope.value.shape), posed.points
         if starts > 1:
             points = [
@@ -124,12 +121,8 @@ def minimize(
         return ledger.result()
 
 
-def _random_starts(manifold: geoopt.Manifold, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    if isinstance(manifold, EmbeddedManifold):
-        return manifold.random(like.shape, dtype=like.dtype, device=like.device, generator=generator)
-    # geoopt's own `random` takes no generator.
-    noise = torch.randn(like.shape, dtype=like.dtype, device=like.device, generator=generator)
-    return manifold.projx(manifold.retr(like, manifold.egrad2rgrad(like, noise)))
+def _random_starts(manifold: Manifold, like: Tensor, generator: torch.Generator | None) -> Tensor:
+    return manifold.random(like.shape, dtype=like.dtype, device=like.device, generator=generator)
 
 
 def _asks_to_stop(callback: Callable[[Result], bool | None], result: Result) -> bool:

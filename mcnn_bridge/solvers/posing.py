@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import geoopt
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,13 +10,13 @@ from torch.overrides import TorchFunctionMode
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
 from .._torch import tree_map_only
-from ..manifolds import as_manifold, require_suited
+from ..manifolds import Manifold, adapt, as_manifold
 from .objective import Objective, Slope, UserFunction, is_per_problem
 from .space import Points
 
 
 class Posed(NamedTuple):
-    manifolds: list[geoopt.Manifold]
+    manifolds: list[Manifold]
     points: Points
     objective: Objective
     #: The objective at `points`. The shape of its value says what the batch is.
@@ -40,7 +39,10 @@ def pose(
     if not (grad is None or grad is True or callable(grad)):
         raise TypeError(f"grad must be a function, or True if cost returns the gradient too; got {type(grad).__name__}")
 
-    manifolds, tensors = [as_manifold(each) for each in manifold], [as_tensor(x, "The point").detach() for x in x0]
+    manifolds, tensors = (
+        [adapt(as_manifold(each)) for each in manifold],
+        [as_tensor(x, "The point").detach() for x in x0],
+    )
     precision, device = torch.float64 if double else real_precision(*tensors), tensors[0].device
     points = [_projected(m, in_precision(x, precision)) for m, x in zip(manifolds, tensors, strict=True)]
     if double:
@@ -58,14 +60,14 @@ def pose(
     return Posed(manifolds, points, objective, slope)
 
 
-def _projected(manifold: geoopt.Manifold, x: Tensor) -> Tensor:
+def _projected(manifold: Manifold, x: Tensor) -> Tensor:
     if (
         not x.is_complex()
         and not manifold.check_point(x)
         and manifold.check_point(lifted := x.to(x.dtype.to_complex()))
     ):
         x = lifted
-    require_suited(manifold, x)
+    manifold.assert_check_point(x)
     if not x.numel():
         raise ValueError(f"The point has no entries: its shape is {tuple(x.shape)}")
     return manifold.projx(x.resolve_conj().clone(memory_format=torch.contiguous_format))
@@ -79,7 +81,7 @@ def _argument(arg: Any, precision: torch.dtype, device: torch.device) -> Any:
     return in_precision(tensor, precision) if is_inexact(tensor) else tensor
 
 
-def _require_batch(value: Tensor, manifolds: Sequence[geoopt.Manifold], points: Points, args: Sequence[Any]) -> None:
+def _require_batch(value: Tensor, manifolds: Sequence[Manifold], points: Points, args: Sequence[Any]) -> None:
     if not value.dim():
         return
     for manifold, point in zip(manifolds, points, strict=True):

@@ -7,13 +7,12 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-import geoopt
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._linalg import chirp
-from ..manifolds import ComplexEuclid, EmbeddedManifold
+from ..manifolds import Manifold
 from .rows import Numbers, Row, beside, dot, finite, join, norm, times, zeros
 
 Points = Sequence[Tensor]
@@ -24,12 +23,11 @@ _SMALL_ENTRIES = 1 << 15
 class Factor:
     """One manifold of the product."""
 
-    def __init__(self, manifold: geoopt.Manifold, like: Tensor, batched: bool, small: bool) -> None:
+    def __init__(self, manifold: Manifold, like: Tensor, batched: bool, small: bool) -> None:
         self.manifold, self.small, self.complex = manifold, small, like.is_complex()
-        self.own = isinstance(manifold, EmbeddedManifold)
-        self.euclidean = self.own and manifold.euclidean_metric
+        self.euclidean = manifold.euclidean_metric
         #: Whether each entry may have a unit of its own.
-        self.flat = isinstance(manifold, ComplexEuclid | geoopt.Euclidean)
+        self.flat = manifold.flat
         self.shape = (-1,) * batched + tuple(like.shape[batched:])
         self.width = like.shape[batched:].numel() * (1 + self.complex)
         self.real, self.dtype = (np.dtype(str(d).removeprefix("torch.")) for d in (like.dtype.to_real(), like.dtype))
@@ -53,17 +51,13 @@ class Factor:
         return block.reshape(self.shape)
 
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
-        if self.own:
-            self.manifold._move_(y := x.clone(), u, 1.0)
-            return y
-        # geoopt's `proju` is not always a projection, and its retractions let rounding errors add up.
-        return self.manifold.projx(self.manifold.retr(x, self.vector(x, self.covector(x, u))))
+        return self.manifold.retract(x, u)
 
     def gradient(self, x: Tensor, egrad: Tensor) -> Tensor:
-        return self.manifold._proju(x, egrad) if self.euclidean else self.covector(x, self.vector(x, egrad))
+        return self.manifold.proju(x, egrad) if self.euclidean else self.covector(x, self.vector(x, egrad))
 
     def stiffness(self, x: Tensor, egrad: Tensor) -> Row | None:
-        curvature = self.manifold.entry_curvature(x, egrad) if self.own else None
+        curvature = self.manifold.entry_curvature(x, egrad)
         if curvature is None:
             return None
         if self.small:
@@ -75,17 +69,13 @@ class Factor:
 
     def covector(self, x: Tensor, u: Tensor) -> Tensor:
         """The derivative of the inner product of `u` with another vector."""
-        if self.euclidean:
-            return u
-        with torch.enable_grad():
-            other = torch.zeros_like(u, requires_grad=True)
-            return torch.autograd.grad(self.manifold.inner(x, u, other).sum(), other)[0]
+        return self.manifold.lower(x, u)
 
 
 class Space:
     """Where the points of a batch of problems lie. Without `batched` there is one problem, and no batch axis."""
 
-    def __init__(self, manifolds: Sequence[geoopt.Manifold], points: Points, batched: bool) -> None:
+    def __init__(self, manifolds: Sequence[Manifold], points: Points, batched: bool) -> None:
         small = points[0].is_cpu and sum(point.numel() for point in points) <= _SMALL_ENTRIES
         self.factors = [Factor(manifold, x, batched, small) for manifold, x in zip(manifolds, points, strict=True)]
         self.widths = [factor.width for factor in self.factors]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import require_count
-from ..manifolds import ComplexCircle, EmbeddedManifold
+from ..manifolds import ComplexCircle, Manifold
 from ..solvers import minimize
 
 Points = tuple[Tensor, ...]
@@ -37,9 +37,7 @@ def rounded(phases: Tensor, levels: int) -> Tensor:
     return torch.view_as_complex(parts).to(phases.dtype)
 
 
-def search_grid(
-    cost: Cost, points: Points, manifolds: Sequence[EmbeddedManifold], args: Sequence[Any], levels: int
-) -> Points:
+def search_grid(cost: Cost, points: Points, manifolds: Sequence[Manifold], args: Sequence[Any], levels: int) -> Points:
     """From a continuous minimum, a good point whose Circle factors are on the grid.
 
     A growing penalty draws the phases there, so that the undecided ones can make up for those that have settled.

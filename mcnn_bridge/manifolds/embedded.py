@@ -1,0 +1,53 @@
+"""Submanifolds of complex space, with the metric ⟨U, V⟩ = Re tr(UᴴV)."""
+
+import abc
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._linalg import real_inner, real_norm
+from .base import Manifold, broadcast_over
+
+
+class EmbeddedManifold(Manifold):
+    """A manifold inside complex space, with the metric ⟨U, V⟩ = Re tr(UᴴV).
+
+    A subclass sets `ndim` and writes `_projx` and the orthogonal projection `_proju`. The retraction is then
+    `projx(x + u)`. It may add `_expmap` and `_logmap`, or replace any method of `Manifold`, the metric included.
+    """
+
+    euclidean_metric = True
+
+    @abc.abstractmethod
+    def _projx(self, x: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def _proju(self, x: Tensor, u: Tensor) -> Tensor: ...
+
+    def projx(self, x: Tensor) -> Tensor:
+        return self._projx(x).contiguous()
+
+    def proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._proju(x, u)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
+        return real_inner(broadcast_over(x, u), u if v is None else v, self.ndim, keepdim)
+
+    def norm(self, x: Tensor, u: Tensor, *, keepdim: bool = False) -> Tensor:
+        return real_norm(broadcast_over(x, u), self.ndim, keepdim)
+
+    def retr(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.projx(x + u)
+
+    def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
+        if not self._move_(x, direction, scale):
+            x.copy_(self._projx(torch.add(x, self._proju(x, direction), alpha=scale)))
+        for vector in carried:
+            vector.copy_(self._proju(x, vector))
+
+
+def checked_ndim(ndim: int, least: int) -> int:
+    if not isinstance(ndim, int) or ndim < least:
+        raise ValueError(f"ndim counts the axes of one point: pass an integer of at least {least}, not {ndim!r}")
+    return ndim

@@ -1,0 +1,38 @@
+"""What the manifolds of fixed rank share: tall factors with independent columns."""
+
+import torch
+from torch import Tensor
+
+from .._linalg import identity_like, polar_factor, real_norm, rescaled
+
+
+def gram(factor: Tensor) -> Tensor:
+    """YᴴY, with its diagonal raised by a few roundings, so that it stays invertible as the columns align."""
+    square = factor.mH @ factor
+    return torch.addcmul(square, square, identity_like(square), value=4 * torch.finfo(factor.dtype).eps)
+
+
+def inverse_gram(factor: Tensor) -> Tensor:
+    return torch.linalg.inv_ex(gram(factor)).inverse
+
+
+def is_deficient(factor: Tensor) -> Tensor:
+    """Whether the columns are dependent to the precision of their Gram matrix, whatever their lengths."""
+    columns = rescaled(factor.detach().mT, 1)[0]
+    square = columns @ columns.mH
+    margin = 4 * square.shape[-1] * torch.finfo(factor.dtype).eps
+    return torch.linalg.cholesky_ex(square - margin * square * identity_like(square)).info[..., None, None] != 0
+
+
+def with_full_rank(factor: Tensor) -> Tensor:
+    """`factor`, with its singular values raised by a hundredth of its norm if it is deficient."""
+    deficient = is_deficient(factor)
+    if not factor.is_meta and not deficient.any():
+        return factor
+    size = real_norm(factor.detach(), 2, keepdim=True)
+    return factor + deficient * torch.where(size == 0, 1, size / 100) * polar_factor(factor.detach())
+
+
+def rank_error(factor: Tensor) -> Tensor:
+    """1 for a deficient factor, NaN for one that is not finite, and otherwise 0."""
+    return real_norm(factor - factor, 2) + is_deficient(factor)[..., 0, 0]

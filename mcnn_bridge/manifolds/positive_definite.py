@@ -1,0 +1,110 @@
+"""Positive definite matrices, with the affine-invariant metric Re tr(X⁻¹UX⁻¹V).
+
+With X = LLᴴ, whitening U to L⁻¹UL⁻ᴴ takes the point to the identity and the metric to Re tr(UᴴV). Going through L
+loses digits as the condition number of X does, where X⁻¹ would lose them as its square.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._linalg import cholesky, gram_log, hermitian_part, identity_like, matrix_exp, polar_factor, real_inner, real_norm
+from .base import HessianMap, Manifold, broadcast_over, identities
+from .interface import check_square
+
+
+def _divided(factor: Tensor, u: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor, u, upper=False)
+
+
+def _whitened(factor: Tensor, u: Tensor) -> Tensor:
+    return _divided(factor, _divided(factor, u).mH).mH
+
+
+def _coloured(factor: Tensor, white: Tensor) -> Tensor:
+    return hermitian_part(factor @ white @ factor.mH)
+
+
+def _factor(x: Tensor) -> Tensor:
+    # The Hermitian part makes a gradient by X Hermitian, whichever triangle is read.
+    return cholesky(hermitian_part(x))
+
+
+def _is_indefinite(x: Tensor) -> Tensor:
+    return torch.linalg.cholesky_ex(x.detach()).info[..., None, None] != 0
+
+
+class HermitianPositiveDefinite(Manifold):
+    """Hermitian matrices with positive eigenvalues, such as covariances, under the affine-invariant metric."""
+
+    ndim = 2
+    _origin, _check_shape = identities, check_square
+
+    def dim(self, x: Tensor) -> int:
+        return x.shape[-1] ** 2
+
+    def projx(self, x: Tensor) -> Tensor:
+        """The Hermitian part of `x`. If that is not positive definite, its eigenvalues' moduli, kept from zero."""
+        x = hermitian_part(x)
+        indefinite, identity = _is_indefinite(x), identity_like(x)
+        if not x.is_meta and not indefinite.any():
+            return x.contiguous()
+        modulus = hermitian_part(polar_factor(torch.where(indefinite, x, identity)).mH @ x)
+        size = real_norm(x, 2, keepdim=True)
+        floor = torch.where(size == 0, 1, torch.finfo(x.dtype).eps ** 0.5 * size)
+        return torch.where(indefinite, modulus + floor * identity, x).contiguous()
+
+    def proju(self, x: Tensor, u: Tensor) -> Tensor:
+        return hermitian_part(broadcast_over(x, u))
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
+        white = _whitened(factor := _factor(x), u)
+        return real_inner(white, white if v is None or v is u else _whitened(factor, v), 2, keepdim)
+
+    def norm(self, x: Tensor, u: Tensor, *, keepdim: bool = False) -> Tensor:
+        return real_norm(_whitened(_factor(x), u), 2, keepdim)
+
+    def lower(self, x: Tensor, u: Tensor) -> Tensor:
+        inverse = _divided(_factor(x), identity_like(x))
+        return _coloured(inverse.mH, inverse @ u @ inverse.mH)
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
+        """X herm(∇) X."""
+        factor = _factor(x)
+        return self.proju(x, factor @ (factor.mH @ u @ factor) @ factor.mH)
+
+    def retr(self, x: Tensor, u: Tensor) -> Tensor:
+        """X + U + UX⁻¹U / 2, which is at least X / 2 for every step."""
+        half = _divided(_factor(x), hermitian_part(u))
+        return hermitian_part(x + u + half.mH @ half / 2)
+
+    def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """The parallel transport EVEᴴ, with E = (YX⁻¹)^½."""
+        start, end = _factor(x), _factor(y)
+        return _coloured(end @ polar_factor(_divided(start, end)).mH, _whitened(start, v))
+
+    def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
+        factor = _factor(x)
+        root = factor @ matrix_exp(_whitened(factor, u) / 2)
+        return hermitian_part(root @ root.mH)
+
+    def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        return _coloured(factor := _factor(x), gram_log(_divided(factor, _factor(y))))
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
+        """‖log(X^−½ Y X^−½)‖."""
+        return real_norm(gram_log(_divided(_factor(x), _factor(y))), 2, keepdim)
+
+    def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
+        factor = _factor(x)
+        gradient = hermitian_part(factor.mH @ egrad @ factor)
+        return lambda u, ehess: _coloured(factor, factor.mH @ ehess @ factor + _whitened(factor, u) @ gradient)
+
+    def _constraint_error(self, x: Tensor) -> Tensor:
+        size = real_norm(x, 2).clamp(min=torch.finfo(x.dtype).tiny)
+        return real_norm(x - x.mH, 2) / size + _is_indefinite(hermitian_part(x))[..., 0, 0]
+
+    def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
+        # There is no uniform distribution. These have condition numbers of about 15 at any size.
+        return hermitian_part(matrix_exp(hermitian_part(torch.randn(shape, dtype=dtype, **options)) / shape[-1] ** 0.5))

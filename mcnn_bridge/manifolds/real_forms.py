@@ -1,0 +1,61 @@
+"""Our geometry on real tensors, for the manifolds of geoopt that are the same. The adapter alone uses these."""
+
+from torch import Tensor
+
+from .._linalg import add_times_small, real_inner, small_product
+from .base import HessianMap
+from .euclid import ComplexEuclid
+from .interface import REAL
+from .positive_definite import HermitianPositiveDefinite
+from .sphere import ComplexSphere
+from .stiefel import ComplexStiefel
+
+
+class RealEuclid(ComplexEuclid):
+    dtypes = REAL
+
+
+class RealSphere(ComplexSphere):
+    dtypes = REAL
+
+
+class RealPositiveDefinite(HermitianPositiveDefinite):
+    dtypes = REAL
+
+    def dim(self, x: Tensor) -> int:
+        return x.shape[-1] * (x.shape[-1] + 1) // 2
+
+
+class RealStiefel(ComplexStiefel):
+    dtypes = REAL
+
+    def dim(self, x: Tensor) -> int:
+        short, long = sorted(x.shape[-2:])
+        return short * (2 * long - short - 1) // 2
+
+
+class CanonicalStiefel(RealStiefel):
+    """With the metric tr(Uᵀ(I − XXᵀ / 2)V), which counts a turn of the basis once and not twice."""
+
+    def lower(self, x: Tensor, u: Tensor) -> Tensor:
+        return add_times_small(u, x, small_product(x, u), -0.5)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
+        return real_inner(self.lower(x, u), u if v is None else v, 2, keepdim)
+
+    def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
+        return add_times_small(u, x, small_product(x, u).mT, -1)
+
+    def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
+        if x.shape[-2] < x.shape[-1]:
+            upright = self.hessian_map(x.mT, egrad.mT)
+            return lambda u, ehess: upright(u.mT, ehess.mT).mT
+        along = x.mT @ egrad
+
+        def convert(u: Tensor, ehess: Tensor) -> Tensor:
+            # Edelman, Arias and Smith (1998), equation 2.55.
+            turn = x.mT @ u
+            bending = x @ (u.mT @ egrad) + egrad @ turn.mT - (u - x @ turn) @ (along + along.mT)
+            return self.egrad2rgrad(x, ehess + bending / 2)
+
+        return convert

@@ -1,0 +1,51 @@
+"""What happens when a manifold is subclassed: its operations get their guard, and stale formulas are dropped."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .._linalg import at_full_precision, is_precision_lowered
+
+_OPERATIONS = ("projx", "proju", "inner", "norm", "egrad2rgrad", "retr", "transp", "expmap", "logmap", "dist")
+
+_METRIC, _TANGENTS, _POINTS = ("inner",), ("proju", "_proju"), ("projx", "_projx")
+#: Each closed form or kernel, and the methods that it was worked out from.
+_ASSUMPTIONS = {
+    **dict.fromkeys(("egrad2rgrad", "norm", "lower", "component_inner", "second_moment"), _METRIC),
+    **dict.fromkeys(("expmap", "_expmap", "logmap", "_logmap", "parallel_transport"), _METRIC + _TANGENTS),
+    **dict.fromkeys(("hessian_map", "entry_curvature"), _METRIC + _TANGENTS),
+    **dict.fromkeys(("_constraint_error", "_random", "_origin"), _POINTS),
+    "dist": (*_METRIC, *_TANGENTS, "logmap", "_logmap"),
+    "euclidean_metric": (*_METRIC, "egrad2rgrad"),
+    "flat": _METRIC + _TANGENTS + _POINTS,
+    "_move_": _TANGENTS + _POINTS,
+    "step_": ("proju", "projx", "retr", "transp"),
+}
+
+
+def guarded(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """`operation`, with the dtypes and shapes of its tensors checked, and safe from autocast and TF32."""
+
+    @functools.wraps(operation)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check(*args, *kwargs.values())
+        if is_precision_lowered():
+            return at_full_precision(operation, self, *args, **kwargs)
+        return operation(self, *args, **kwargs)
+
+    return call
+
+
+def prepare_subclass(cls: type, base: type) -> None:
+    """Guard the operations of `cls`, and fall back on `base` for each formula that assumes what `cls` replaces."""
+
+    def depth(name: str) -> int:
+        return next((index for index, each in enumerate(cls.__mro__) if name in vars(each)), len(cls.__mro__))
+
+    stale = [name for name, assumed in _ASSUMPTIONS.items() if min(map(depth, assumed)) < depth(name)]
+    for name in _OPERATIONS:
+        # A mixin's methods count as the class's own.
+        if (owner := cls.__mro__[depth(name)]) is cls or not (issubclass(owner, base) or issubclass(base, owner)):
+            setattr(cls, name, guarded(getattr(cls, name)))
+    for name in stale:
+        setattr(cls, name, getattr(base, name))
