@@ -5,6 +5,7 @@ import pickle
 from typing import NamedTuple
 
 import geoopt
+import numpy as np
 import pytest
 import torch
 
@@ -22,7 +23,16 @@ CASES = [
     *[(mcnn.ComplexSphere(), shape) for shape in MATRICES],
     *[(mcnn.ComplexStiefel(kind), shape) for kind in ("polar", "qr") for shape in MATRICES],
     *[(mcnn.ComplexGrassmann(), shape) for shape in [(5, 3), (2, 4)]],
+    (mcnn.ComplexCircle(radius=np.array([[0.5], [1], [3]])), (3, 2)),
+    (mcnn.ComplexSphere(ndim=1, radius=torch.tensor([0.5, 1, 3])), (3, 2)),
     (mcnn.UnitDeterminant(), (3, 3)),
+    (mcnn.HermitianPositiveDefinite(), (3, 3)),
+    (mcnn.SpecialUnitary(), (3, 3)),
+    (mcnn.SymmetricUnitary(), (3, 3)),
+    (mcnn.ComplexFixedRank(4), (7, 2)),
+    (mcnn.ComplexFixedRankPSD(), (5, 2)),
+    (mcnn.RealView(mcnn.HermitianPositiveDefinite()), (2, 2, 2)),
+    (KernelView(mcnn.ComplexFixedRankPSD(), (6, 1, 2), groups=2), (6, 1, 2)),
     (mcnn.RealView(mcnn.ComplexCircle()), (3, 2)),
     (mcnn.RealView(mcnn.ComplexSphere(ndim=1)), (3, 2)),
     (mcnn.RealView(mcnn.ComplexStiefel()), (4, 2, 2)),
@@ -30,6 +40,16 @@ CASES = [
     (KernelView(mcnn.ComplexSphere(ndim=1), (4, 3, 2), groups=2, transposed=True), (4, 3, 2)),
 ]
 over_cases = pytest.mark.parametrize(("manifold", "shape"), CASES, ids=[f"{m!r}-{shape}" for m, shape in CASES])
+# Every positive multiple of a point is a point.
+CONES = (mcnn.ComplexEuclid, mcnn.HermitianPositiveDefinite, mcnn.ComplexFixedRank, mcnn.ComplexFixedRankPSD)
+
+
+def has_geodesics(manifold):
+    return not isinstance(getattr(manifold, "base", manifold), mcnn.ComplexFixedRank | mcnn.ComplexFixedRankPSD)
+
+
+def moves(manifold):
+    return [manifold.retr, manifold.expmap] if has_geodesics(manifold) else [manifold.retr]
 
 
 class Sample(NamedTuple):
@@ -55,7 +75,10 @@ def sample(request, manifold, shape, dtype):
 
 def test_every_exported_manifold_has_a_case():
     exported = {getattr(mcnn, name) for name in mcnn.__all__ if isinstance(getattr(mcnn, name), type)}
-    manifolds = {kind for kind in exported if issubclass(kind, geoopt.Manifold)} - {mcnn.EmbeddedManifold}
+    manifolds = {kind for kind in exported if issubclass(kind, geoopt.Manifold)} - {
+        mcnn.Manifold,
+        mcnn.EmbeddedManifold,
+    }
     assert manifolds
     assert manifolds <= {type(manifold) for manifold, _ in CASES}
 
@@ -64,7 +87,7 @@ def test_every_exported_manifold_has_a_case():
 class TestEveryManifold:
     def test_points_and_tangent_vectors(self, sample):
         m, x, u, v, w = sample
-        for point in (x, m.projx(w), m.retr(x, u), m.expmap(x, 10 * u), m.origin(x.shape, dtype=x.dtype)):
+        for point in (x, m.projx(w), m.projx(0 * w), m.retr(x, u), m.retr(x, 10 * u), m.origin(x.shape, dtype=x.dtype)):
             assert (point.shape, point.dtype) == (x.shape, x.dtype)
             m.assert_check_point_on_manifold(point)
         close(m.projx(x), x)
@@ -72,7 +95,7 @@ class TestEveryManifold:
         m.assert_check_vector_on_tangent(x, m.egrad2rgrad(x, w))
         close(m.inner(x, w - m.proju(x, w), v), 0)
         assert not m.check_point_on_manifold(x * torch.nan)
-        assert m.check_point_on_manifold(1.01 * x) == isinstance(m, mcnn.ComplexEuclid)
+        assert m.check_point_on_manifold(1.01 * x) == isinstance(getattr(m, "base", m), CONES)
 
     def test_metric_is_real_and_represents_the_gradient(self, sample):
         m, x, u, v, w = sample
@@ -87,6 +110,12 @@ class TestEveryManifold:
 
     def test_logmap_inverts_expmap(self, sample):
         m, x, u, _, _ = sample
+        if not has_geodesics(m):
+            for name in ("expmap", "logmap", "dist"):
+                with pytest.raises(NotImplementedError, match=name):
+                    getattr(m, name)(x, x)
+            return
+        m.assert_check_point_on_manifold(m.expmap(x, 10 * u))
         y = m.expmap(x, u)
         close(m.logmap(x, y), u)
         close(m.dist(x, y), 0.3)
@@ -99,7 +128,7 @@ class TestEveryManifold:
         for move, fused, follow in (
             (m.retr, m.retr_transp, m.transp_follow_retr),
             (m.expmap, m.expmap_transp, m.transp_follow_expmap),
-        ):
+        )[: len(moves(m))]:
             y, carried = fused(x, u, v)
             close(y, move(x, u))
             close(carried, m.transp(x, y, v))
@@ -131,7 +160,7 @@ class TestEveryManifold:
         for poison in (torch.nan, torch.inf):
             spoiled = u.clone()
             spoiled[1] = poison
-            for move in (m.retr, m.expmap):
+            for move in moves(m):
                 result = move(x, spoiled)
                 close(result[::2], move(x, u)[::2])
                 assert not result[1].isfinite().all()
@@ -139,13 +168,15 @@ class TestEveryManifold:
     def test_expmap_is_a_geodesic_and_retr_follows_it_at_first(self, manifold, shape):
         m, x, u, _, _ = draw(manifold, shape, C128)
         h = 1e-3
+        close((m.retr(x, h * u) - m.retr(x, -h * u)) / (2 * h), u, 1e-5)
+        if not has_geodesics(m):
+            return
         before, at, after = (m.expmap(x, (4 + step) * u) for step in (-h, 0, h))
         close(m.norm(at, (after - before) / (2 * h)), 0.3, 1e-6)
         # A geodesic is a shortest path between near points, so its midpoint is the point between them.
         close(m.expmap(before, m.logmap(before, after) / 2), at, 1e-10)
         if m.euclidean_metric:
             close(m.proju(at, (after - 2 * at + before) / h**2), 0, 1e-6)
-        close((m.retr(x, h * u) - m.retr(x, -h * u)) / (2 * h), u, 1e-5)
 
     def test_hessian_is_the_second_derivative_along_geodesics(self, manifold, shape):
         m, x, u, v, w = draw(manifold, shape, C128)
@@ -161,19 +192,29 @@ class TestEveryManifold:
         (ehess,) = torch.autograd.grad(egrad, point, u)
         product = m.ehess2rhess(x, egrad.detach(), ehess, u)
         m.assert_check_vector_on_tangent(x, product)
-        close(m.inner(x, product, v).sum(), (second_derivative(u + v) - second_derivative(u - v)) / 4, 1e-4)
+        if has_geodesics(m):
+            close(m.inner(x, product, v).sum(), (second_derivative(u + v) - second_derivative(u - v)) / 4, 1e-4)
+        # On a quotient, the two differ by a skew part unless the cost is constant along each class.
+        derived = mcnn.Manifold.hessian_map(m, x, egrad.detach())(u, ehess)
+        close(*(m.inner(x, each, u if m.quotient else v) for each in (product, derived)), 1e-9)
+
+    def test_the_dimension_is_the_rank_of_the_projection(self, manifold, shape):
+        m, x, *_ = draw(manifold, shape, C128)
+        assert m.dim(x) == mcnn.Manifold.dim(m, x)
 
     @pytest.mark.parametrize("length", [0, 1], ids=["zero step", "step"])
     def test_derivatives(self, manifold, shape, length):
         m, x, u, _, _ = draw(manifold, shape, C128)
         u = (length * u).requires_grad_()
-        for move in (m.retr, m.expmap):
+        for move in moves(m):
             assert torch.autograd.gradcheck(lambda t, move=move: move(x, t), u, fast_mode=True)
         assert torch.autograd.gradgradcheck(lambda t: m.retr(x, t), u, fast_mode=True)
-        (slope,) = torch.autograd.grad(m.dist2(x, m.expmap(x, u)).sum(), u)
-        close(m.egrad2rgrad(x, slope), 2 * u, 1e-8)
-        (slope,) = torch.autograd.grad(m.dist(x, m.retr(x, u)).sum() + m.norm(x, u).sum(), u)
-        assert slope.isfinite().all()
+        assert torch.autograd.grad(m.norm(x, u).sum(), u)[0].isfinite().all()
+        if has_geodesics(m):
+            (slope,) = torch.autograd.grad(m.dist2(x, m.expmap(x, u)).sum(), u)
+            close(m.egrad2rgrad(x, slope), 2 * u, 1e-8)
+            assert torch.autograd.grad(m.dist(x, m.retr(x, u)).sum(), u)[0].isfinite().all()
+            assert torch.autograd.gradgradcheck(lambda t: m.dist2(x, m.retr(x, m.proju(x, t))), u, fast_mode=True)
 
     def test_sampling_follows_the_generator(self, manifold, shape, device):
         first, second = (manifold.random(2, *shape, generator=torch.Generator(device).manual_seed(1)) for _ in range(2))

@@ -106,10 +106,46 @@ def test_the_unitary_logarithm_is_scipy_s():
     close(STIEFEL.logmap(x, y), array(x) @ scipy.linalg.logm(array(x.mH @ y)), 1e-10)
 
 
-def test_a_logarithm_that_does_not_converge_says_so():
-    x = plain(STIEFEL.random(5, 2, dtype=C128))
-    with pytest.raises(RuntimeError, match="did not converge"):
-        STIEFEL.logmap(x, -x)
+@pytest.mark.parametrize("shape", [(10, 5), (3, 2), (2, 1), (4, 5), (4, 4)])
+def test_a_geodesic_joins_any_two_points(shape, dtype):
+    x, y = STIEFEL.random(2, 30, *shape, dtype=dtype).data
+    u = STIEFEL.logmap(x, y)
+    close(STIEFEL.expmap(x, u), y)
+    close(STIEFEL.proju(x, u), u)
+    close(STIEFEL.dist(y, x), STIEFEL.dist(x, y))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_distances_where_the_geodesic_is_not_unique(rows, dtype):
+    x = plain(STIEFEL.random(rows, 2, dtype=dtype))
+    # No column turns by less than its own angle.
+    for y, length in ((-x, math.pi * math.sqrt(2)), (x * x.new_tensor([1, -1]), math.pi), (x, 0)):
+        close(STIEFEL.dist(x, y), length)
+        close(STIEFEL.expmap(x, STIEFEL.logmap(x, y)), y)
+
+
+def test_one_column_follows_the_sphere_s_arc():
+    x, y = STIEFEL.random(2, 50, 3, 1, dtype=C128).data
+    close(STIEFEL.dist(x, y), (x.conj() * y).sum((1, 2)).real.acos())
+
+
+@pytest.mark.parametrize("shape", [(5, 2), (3, 2), (3, 3)])
+def test_the_derivatives_of_a_far_logarithm(shape):
+    def logarithm(x, y):
+        return STIEFEL.logmap(STIEFEL.projx(x), STIEFEL.projx(y))
+
+    pair = [plain(STIEFEL.random(shape, dtype=C128)).requires_grad_() for _ in range(2)]
+    assert torch.autograd.gradcheck(logarithm, pair, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(logarithm, pair, fast_mode=True)
+
+
+def test_the_logarithm_refuses_a_point_off_the_manifold_and_isolates_nan():
+    x, y = STIEFEL.random(2, 3, 5, 2, dtype=C128).data
+    with pytest.raises(ValueError, match="projx"):
+        STIEFEL.logmap(x, 2 * y)
+    expected, y[1] = STIEFEL.dist(x, y), torch.nan
+    close(STIEFEL.dist(x, y)[::2], expected[::2])
+    assert STIEFEL.dist(x, y)[1].isnan()
 
 
 def test_subspace_distances_ignore_the_basis():

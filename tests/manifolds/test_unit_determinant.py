@@ -55,8 +55,6 @@ def test_edges():
         MANIFOLD.projx(torch.ones(2, 3))
     with pytest.raises(RuntimeError, match="opposite sign"):
         MANIFOLD.logmap(torch.eye(2), torch.eye(2).flip(0))
-    with pytest.raises(TypeError, match="Euclidean metric"):
-        mcnn.RealView(MANIFOLD)
 
 
 @over_kinds

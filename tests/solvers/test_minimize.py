@@ -187,7 +187,6 @@ def test_a_product_with_badly_scaled_factors(method, weight, unit, size):
     close(result.x[1] / unit, truth, 1e-6)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "trust-regions"])
 def test_geoopt_s_real_manifolds_beside_complex_ones(method, size):
     ball, spd = geoopt.PoincareBall().double(), geoopt.SymmetricPositiveDefinite()
     vector, matrix, phases = torch.randn(3).double(), torch.randn(4, 2).double(), normal(2)
@@ -276,7 +275,6 @@ def test_numpy_in_any_layout_gives_numpy():
         ({"args": np.ones(3)}, r"args=\(data,\)"),
         ({"grad": lambda x: x[0]}, "grad must return"),
         ({"method": "newton"}, "lbfgs"),
-        ({"x0": np.ones((3, 4)), "manifold": geoopt.Sphere, "method": "trust-regions"}, "no Hessian"),
         ({"starts": 0}, "starts"),
         ({"tol": -1}, "tol"),
     ],
