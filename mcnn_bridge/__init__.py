@@ -37,11 +37,20 @@ from .nn import (
     project_,
 )
 from .optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD, clip_grad_norm_
-from .solvers import GradientReport, Result, Status, check_gradient, minimize
 
 if TYPE_CHECKING:
-    from . import ica, wireless
+    from . import ica, solvers, wireless
     from .bridge import crosscheck, to_pymanopt
+    from .diagnostics import (
+        GradientReport,
+        HessianReport,
+        ManifoldReport,
+        check_gradient,
+        check_hessian,
+        check_manifold,
+    )
+    from .optim.lbfgs import ManifoldLBFGS
+    from .solvers import Result, Status, minimize
 
 __all__ = [
     "ComplexCircle",
@@ -54,6 +63,7 @@ __all__ = [
     "EmbeddedManifold",
     "GradientReport",
     "HermitianPositiveDefinite",
+    "HessianReport",
     "Manifold",
     "ManifoldAdagrad",
     "ManifoldAdam",
@@ -64,10 +74,12 @@ __all__ = [
     "ManifoldConvTranspose1d",
     "ManifoldConvTranspose2d",
     "ManifoldConvTranspose3d",
+    "ManifoldLBFGS",
     "ManifoldLinear",
     "ManifoldParameter",
     "ManifoldRMSprop",
     "ManifoldRNN",
+    "ManifoldReport",
     "ManifoldSGD",
     "OffManifoldWarning",
     "RealView",
@@ -77,6 +89,8 @@ __all__ = [
     "SymmetricUnitary",
     "UnitDeterminant",
     "check_gradient",
+    "check_hessian",
+    "check_manifold",
     "clip_grad_norm_",
     "constrain",
     "crosscheck",
@@ -84,17 +98,39 @@ __all__ = [
     "minimize",
     "nn",
     "project_",
+    "solvers",
     "to_pymanopt",
     "wireless",
     "wirtinger",
 ]
 
 
+# These load numba or pymanopt, or build a manifold and so register torch's hook. Many programs never need them.
+_ON_FIRST_USE = {
+    "bridge": ("crosscheck", "to_pymanopt"),
+    "diagnostics": (
+        "GradientReport",
+        "HessianReport",
+        "ManifoldReport",
+        "check_gradient",
+        "check_hessian",
+        "check_manifold",
+    ),
+    "ica": (),
+    "optim.lbfgs": ("ManifoldLBFGS",),
+    "solvers": ("Result", "Status", "minimize"),
+    "wireless": (),
+}
+
+
 def __getattr__(name: str) -> Any:
-    # The bridge imports pymanopt, which most programs never need.
-    if name in ("crosscheck", "to_pymanopt"):
-        return getattr(importlib.import_module(".bridge", __name__), name)
-    # The applications build manifolds, and so register torch's hook, as they are imported.
-    if name in ("ica", "wireless"):
-        return importlib.import_module(f".{name}", __name__)
+    for package, names in _ON_FIRST_USE.items():
+        if name == package or name in names:
+            module = importlib.import_module(f".{package}", __name__)
+            globals()[name] = module if name == package else getattr(module, name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -14,6 +14,8 @@ def as_tensor(data: Data, name: str, device: torch.device | None = None) -> Tens
     """`data` as a tensor, whatever its strides, byte order or write flag. It may share memory with `data`."""
     if isinstance(data, Tensor):
         return data if device is None else data.to(device)
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked entries, and the mask would be lost; remove them, or use .filled(value)")
     array = np.asarray(data)
     if array.dtype.kind not in "biufc":
         raise TypeError(
@@ -42,6 +44,18 @@ def is_inexact(tensor: Tensor) -> bool:
 def in_precision(tensor: Tensor, precision: torch.dtype) -> Tensor:
     """`tensor` in a real dtype, or in its complex form if `tensor` is complex."""
     return tensor.to(precision.to_complex() if tensor.is_complex() else precision)
+
+
+def as_generator(generator: Any, device: torch.device) -> torch.Generator | None:
+    """A torch generator, from one of torch's or NumPy's."""
+    if isinstance(generator, np.random.Generator):
+        return torch.Generator(device).manual_seed(int(generator.integers(2**63)))
+    if not (generator is None or isinstance(generator, torch.Generator)):
+        raise TypeError(
+            f"generator must be torch's or NumPy's, got {type(generator).__name__}; "
+            "pass torch.Generator().manual_seed(seed) or np.random.default_rng(seed)"
+        )
+    return generator
 
 
 def require_finite(tensor: Tensor, name: str) -> None:

@@ -10,6 +10,7 @@ from .fixed_rank_psd import ComplexFixedRankPSD
 from .grassmann import ComplexGrassmann
 from .lookup import ManifoldLike, as_manifold, manifold_of, require_suited
 from .positive_definite import HermitianPositiveDefinite
+from .product import Product, Stacks
 from .special_unitary import SpecialUnitary
 from .sphere import ComplexSphere
 from .stiefel import ComplexStiefel
@@ -30,8 +31,10 @@ __all__ = [
     "KernelView",
     "Manifold",
     "ManifoldLike",
+    "Product",
     "RealView",
     "SpecialUnitary",
+    "Stacks",
     "SymmetricUnitary",
     "UnitDeterminant",
     "adapt",

@@ -86,7 +86,9 @@ class Adapter(Manifold):
         return self.geometry.proju(x, u)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor | None = None, *, keepdim: bool = False) -> Tensor:
-        return self.geometry.inner(x, u, v, keepdim=keepdim)
+        # Without keepdim, the Poincaré ball pairs each point's scale with every other's vectors.
+        inner = self.geometry.inner(x, u, v, keepdim=True)
+        return inner if keepdim else inner.reshape(inner.shape[: inner.dim() - self.ndim])
 
     def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
         # Lorentz's writes into its argument.

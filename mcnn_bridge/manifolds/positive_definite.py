@@ -89,6 +89,10 @@ class HermitianPositiveDefinite(Manifold):
         root = factor @ matrix_exp(_whitened(factor, u) / 2)
         return hermitian_part(root @ root.mH)
 
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        # `retr` at most halves an eigenvalue, and a longer step raises it again. A solver needs to cross decades.
+        return self._expmap(x, self.proju(x, u))
+
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
         return _coloured(factor := _factor(x), gram_log(_divided(factor, _factor(y))))
 

@@ -19,6 +19,7 @@ _ASSUMPTIONS = {
     "euclidean_metric": (*_METRIC, "egrad2rgrad"),
     "flat": _METRIC + _TANGENTS + _POINTS,
     "_move_": _TANGENTS + _POINTS,
+    "retract": (*_METRIC, *_TANGENTS, *_POINTS, "retr"),
     "step_": ("proju", "projx", "retr", "transp"),
 }
 

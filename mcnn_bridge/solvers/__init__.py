@@ -1,7 +1,31 @@
 """Solvers with no learning rate, for many problems at once."""
 
-from .checking import GradientReport, check_gradient
-from .minimizing import METHODS, minimize
+from .barzilai_borwein import BarzilaiBorwein
+from .batch import until_done
+from .conjugate_gradient import ConjugateGradient
+from .lbfgs import LBFGS
+from .minimizing import METHODS, TOLERANCES, minimize
+from .posing import Posed, pose
 from .result import Result, Status
+from .resuming import resume
+from .space import Space
+from .steepest_descent import SteepestDescent
+from .trust_regions import TrustRegions
 
-__all__ = ["METHODS", "GradientReport", "Result", "Status", "check_gradient", "minimize"]
+__all__ = [
+    "LBFGS",
+    "METHODS",
+    "TOLERANCES",
+    "BarzilaiBorwein",
+    "ConjugateGradient",
+    "Posed",
+    "Result",
+    "Space",
+    "Status",
+    "SteepestDescent",
+    "TrustRegions",
+    "minimize",
+    "pose",
+    "resume",
+    "until_done",
+]

@@ -1,56 +1,170 @@
-"""A line search on the slope, which stays reliable where the cost changes by less than its rounding."""
+"""Line searches, one trial at a time, and what the methods that use them share.
+
+Near a minimum the cost changes by less than its rounding, so each test then reads the change from the slopes, as the
+approximate Wolfe conditions of Hager and Zhang (2005) do.
+"""
+
+import abc
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .directions import Direction
-from .landscape import Iterate, Landscape
-from .method import Method
-from .rows import Numbers, Row, choose, dot, finite, times
+from .._jit import rule
+from .method import Method, Ruling
+from .problem import Iterate, Problem
+from .rows import Row, beside, dot, finite, where
+from .stopping import cost_change
 
-# After this many trials, any step that descends will do.
-_PATIENCE = 3
+#: Armijo's share of the predicted decrease, from Nocedal and Wright.
+C1 = 1e-4
+# After so many attempts any sufficient decrease will do, and after so many the search has failed.
+_PATIENCE, _MAX_ATTEMPTS = 3, 30
 
 
-class LineSearch(Method):
-    """Accepts a step that does not raise the cost and flattens the slope, and otherwise brackets one."""
+@rule
+def _decreases(p: Any, trial: Any) -> bool:
+    return math.isfinite(trial.cost + trial.end_slope) and cost_change(p, trial) <= C1 * trial.slope
 
-    def __init__(self, rule: type[Direction], start: Iterate) -> None:
-        self.rule, self.step = rule(start), -start.scaled
-        #: For each problem: the trials so far, and both ends of the bracket, each a length and a slope, in units of
-        #: `step`. It is None while every problem is at its first trial, which is the usual case.
-        self.bracket: Numbers | None = None
 
-    def propose(self, landscape: Landscape, here: Iterate, running: Numbers | None) -> Row:
-        if running is not None:
-            self.step = choose(running, self.step, 0)
-        return self.step
+@rule
+def _is_lost(p: Any, trial: Any) -> bool:
+    """Whether no step along this direction can be expected to lower the cost."""
+    too_short = p.attempts >= _PATIENCE and trial.length <= p.eps**2 * p.unit
+    return not trial.slope < 0 or too_short or p.attempts >= 2 * _MAX_ATTEMPTS
 
-    def judge(self, landscape: Landscape, here: Iterate, trial: Iterate) -> Numbers | None:
-        first, last = dot(here.gradient, self.step), dot(trial.gradient, self.step)
-        change, noise = trial.value - here.value, landscape.units.noise
-        level = change <= noise
-        accepted = level & (abs(last) <= -self.rule.flatness * first)
-        if accepted.all():
-            self.bracket = None
-            return None
 
-        fresh = np.array([[[0, 0, 0, np.inf, 0]]])
-        bracket = fresh.repeat(len(first), 0) if self.bracket is None else self.bracket
-        trials, low, low_slope, high, high_slope = (bracket[..., part, None] for part in range(5))
-        level &= np.isfinite(change + last)
-        short = level & (last <= 0)
-        accepted |= (trials >= _PATIENCE) & (short | (level & (change < -noise)))
-        low, low_slope = np.where(short, 1, low), np.where(short, last, np.where(low == 0, first, low_slope))
-        high, high_slope = np.where(short, high, 1), np.where(short, high_slope, last)
+@rule
+def backtrack(records: Any, trials: Any, contraction: float) -> None:
+    """Armijo's rule: shorten the step until the cost falls enough. An accepted step's factor is that fall."""
+    for index in range(len(records)):
+        p, trial = records[index], trials[index]
+        p.accepted = trial.slope < 0 and _decreases(p, trial)
+        p.failed = not p.accepted and _is_lost(p, trial)
+        p.factor = -cost_change(p, trial) if p.accepted else contraction
+        p.attempts = 0 if p.accepted else p.attempts + 1
 
-        # The secant finds where the slope would vanish.
-        share = finite(np.where(high_slope > 0, low_slope / (low_slope - high_slope), 0.25)).clip(0.02, 0.9)
-        beyond = np.where(last > first, first / (first - last), np.inf).clip(1.1, 10)
-        self.stretch = stretch = np.where(high == np.inf, beyond, low + share * (high - low))
-        ends = [trials + 1, low / stretch, low_slope * stretch, high / stretch, high_slope * stretch]
-        self.bracket = np.where(accepted, fresh, np.concatenate(ends, -1))
-        return None if accepted.all() else accepted
 
-    def moved(self, landscape: Landscape, before: Iterate, here: Iterate, accepted: Numbers | None) -> None:
-        direction = self.rule.after(landscape, before, here, self.step)
-        self.step = direction if accepted is None else choose(accepted, direction, times(self.step, self.stretch))
+@rule
+def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
+    """Accept a step that lowers the cost and leaves `c2` of the slope. Otherwise bracket one, and interpolate.
+
+    If `bounded`, a step as long as the point is large is long enough, since a retraction bends away beyond that.
+    """
+    for index in range(len(records)):
+        p, trial = records[index], trials[index]
+        if p.attempts == 0:
+            p.low, p.low_slope, p.low_change, p.high = 0.0, trial.slope, 0.0, math.inf
+        lower, change = trial.slope < 0 and _decreases(p, trial), cost_change(p, trial)
+        short = lower and trial.end_slope < 0 and change <= p.low_change
+        longest = short and bounded and trial.length >= p.unit / 2
+        weary = p.attempts >= (_PATIENCE if p.high < math.inf else _MAX_ATTEMPTS)
+        p.accepted = lower and (abs(trial.end_slope) <= -c2 * trial.slope or longest or weary)
+        p.failed = not lower and _is_lost(p, trial)
+        if p.accepted:
+            p.attempts = 0
+            continue
+        if short:
+            p.low, p.low_slope, p.low_change = 1.0, trial.end_slope, change
+        else:
+            p.high, p.high_slope, p.high_change = 1.0, trial.end_slope, change
+        p.factor = _interpolated(p) if p.high < math.inf else _extrapolated(p, trial, bounded)
+        p.low, p.low_slope = p.low / p.factor, p.low_slope * p.factor
+        p.high, p.high_slope = p.high / p.factor, p.high_slope * p.factor
+        p.attempts += 1
+
+
+@rule
+def _extrapolated(p: Any, trial: Any, bounded: bool) -> float:
+    """Where the secant of the slopes vanishes, within a limit that grows with each attempt."""
+    limit = 10.0 * min(p.attempts + 1, 10) ** 2
+    if bounded:
+        limit = min(limit, math.sqrt(p.unit / trial.length))
+    secant = trial.slope / (trial.slope - trial.end_slope) if trial.end_slope > trial.slope else limit
+    return max(1.1, min(secant, limit))
+
+
+@rule
+def _interpolated(p: Any) -> float:
+    width, rise = p.high - p.low, p.high_change - p.low_change
+    by_slopes = width * (p.low_slope + p.high_slope) / 2
+    if p.high_slope > 0 and abs(rise - by_slopes) <= 0.2 * width * (p.high_slope - p.low_slope) / 2:
+        # The cost is nearly quadratic, so the secant holds however short a step it asks for.
+        share = max(p.low_slope / (p.low_slope - p.high_slope), 1e-6)
+    else:
+        # The parabola through both costs and the near slope.
+        share = -p.low_slope * width / (2 * (rise - p.low_slope * width))
+        share = min(share, 0.5) if share > 0.1 else 0.1
+    return p.low + width * min(share, 0.9)
+
+
+class Search(NamedTuple):
+    step: Row
+    #: The inverse curvature along the last step, relative to the preconditioner.
+    gamma: Row
+    #: What else a method keeps.
+    extra: Any = None
+
+
+class LineSearchMethod(Method):
+    """Searches along a direction, whose length is its first guess of the step."""
+
+    #: Whether the preconditioner may differ within a factor. A textbook method's does not.
+    entrywise = True
+
+    def init(self, problem: Problem, afresh: np.ndarray) -> Search:
+        step = -problem.preconditioner(problem.here, self.entrywise)(problem.here.gradient)
+        return Search(shortened(problem, step), beside(step, np.ones((len(step), 1))))
+
+    def update(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
+        accepted = ruling.accepted
+        if not (anyone := np.count_nonzero(problem.records["accepted"])):
+            return state._replace(step=state.step * ruling.factor)
+        new = self.turn(problem, state, before, moved, ruling)
+        step = new.step if problem.space.euclidean else shortened(problem, new.step)
+        if anyone == len(step):
+            return Search(step, new.gamma, new.extra)
+        return Search(
+            where(accepted, step, state.step * ruling.factor), where(accepted, new.gamma, state.gamma), new.extra
+        )
+
+    @abc.abstractmethod
+    def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
+        """The next direction, for the problems that have moved."""
+
+
+def shortened(problem: Problem, step: Row) -> Row:
+    """`step`, cut to the size of the point unless a factor is flat, and so may grow by any amount."""
+    if problem.space.has_flat and problem.space.euclidean:
+        return step
+    ratio = problem.scale.weight / problem.scale.diagonal
+    square = dot(problem.space.covector(problem.here.points, step) * ratio, step * ratio)
+    return step * finite(square.clip(1) ** -0.5)
+
+
+def gradient_change(problem: Problem, before: Iterate, transport: bool) -> Row:
+    """The gradient less the one before, as a covector. That one is transported, or else taken as it is."""
+    space, here = problem.space, problem.here
+    if not transport:
+        return here.gradient - before.gradient
+    return here.gradient - space.covector(here.points, space.transport(before.points, here.points, before.vector))
+
+
+def secant(state: Search, step: Row, change: Row, preconditioned: Row) -> tuple[Row, Row]:
+    """The curvature ⟨s, y⟩, and gamma = ⟨s, y⟩ / ⟨y, Py⟩. Unless the cost curves upwards they are 0 and as before."""
+    curvature = dot(step, change)
+    gamma = curvature / dot(change, preconditioned)
+    convex = (curvature > 0) & (gamma < np.inf) & (gamma > 0)
+    return where(convex, curvature, 0), where(convex, gamma, state.gamma)
+
+
+def require_share(value: float, name: str) -> None:
+    if not C1 < value < 1:
+        raise ValueError(f"{name} must be between {C1} and 1, got {value}")
+
+
+class WolfeMethod(LineSearchMethod):
+    c2: float
+
+    def judge(self, problem: Problem, trials: np.ndarray) -> None:
+        strong_wolfe(problem.records, trials, float(self.c2), not problem.space.has_flat)

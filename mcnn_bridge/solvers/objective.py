@@ -10,75 +10,125 @@ import torch
 from torch import Tensor
 
 from .._torch import gradients
-from .space import Points
+from ..manifolds import Product, Stacks
+from .isolation import isolated
 
 UserFunction = Callable[..., Any]
 
 
-class Slope(NamedTuple):
+class Evaluation(NamedTuple):
+    #: One for each problem.
     value: Tensor
-    egrads: Points
+    egrads: Stacks
     #: The Euclidean Hessian's product with a vector.
-    hessian: Callable[[Points], Points] | None = None
+    hessian: Callable[[Stacks], Stacks] | None = None
 
 
 class Evaluator(Protocol):
     """What a solver evaluates: a cost on a batch from which problems can be dropped."""
 
-    def select(self, problems: np.ndarray) -> "Evaluator": ...
+    @property
+    def preconditioned(self) -> bool: ...
 
-    def slope(self, points: Points, second_order: bool = False) -> Slope: ...
+    def select(self, chosen: np.ndarray) -> "Evaluator": ...
+
+    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation: ...
+
+    def precondition(self, points: Stacks, vectors: Stacks) -> Stacks: ...
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A cost, with the arguments that it is called with."""
+    """A cost, with the arguments that it is called with.
+
+    The user's functions get copies of the points, and what they return is copied, so they may write into either.
+    """
 
     cost: UserFunction
+    product: Product
     args: Sequence[Any]
     #: True if `cost` returns the gradient too.
     grad: UserFunction | Literal[True] | None = None
     hessp: UserFunction | None = None
+    preconditioner: UserFunction | None = None
+    #: The leading axes that the cost sees. A solver's points have one in their place, or none for one problem.
+    batch: tuple[int, ...] = ()
 
-    def select(self, problems: np.ndarray | slice) -> "Objective":
-        return dataclasses.replace(self, args=[arg[problems] if is_per_problem(arg) else arg for arg in self.args])
+    @property
+    def preconditioned(self) -> bool:
+        return self.preconditioner is not None
 
-    def value(self, points: Points) -> Any:
-        result = self.cost(*points, *self.args)
-        return result[0] if self.grad is True and isinstance(result, tuple) else result
+    def select(self, chosen: np.ndarray) -> "Objective":
+        """The chosen problems, along the first of the batch's axes."""
+        places, batch = np.unravel_index(chosen, self.batch), (len(chosen),) + (1,) * (len(self.batch) - 1)
 
-    def slope(self, points: Points, second_order: bool = False) -> Slope:
+        def part(arg: Tensor) -> Tensor:
+            if arg.shape[: len(batch)].numel() == 1:
+                return arg
+            index = tuple(place % size for place, size in zip(places, arg.shape, strict=False))
+            if len(batch) == 1 and chosen[-1] - chosen[0] == len(chosen) - 1 and (np.diff(chosen) == 1).all():
+                return arg[chosen[0] : chosen[-1] + 1]
+            return arg[index].view(batch + arg.shape[len(batch) :])
+
+        args = [part(arg) if self.is_per_problem(arg) else arg for arg in self.args]
+        return dataclasses.replace(self, args=args, batch=batch)
+
+    def is_per_problem(self, arg: Any) -> bool:
+        if not isinstance(arg, Tensor) or arg.dim() < len(self.batch):
+            return False
+        return all(size in (1, count) for size, count in zip(arg.shape, self.batch, strict=False))
+
+    def _factors(self, stacks: Stacks) -> Sequence[Tensor]:
+        if len(self.batch) > 1:
+            stacks = [x.unflatten(0, self.batch) for x in stacks]
+        return self.product.unstack(stacks)
+
+    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True) -> Any:
+        def arguments() -> list[Any]:
+            copies = [[x.clone() for x in stacks] for stacks in given] if copy else given
+            return [*(factor for stacks in copies for factor in self._factors(stacks)), *self.args]
+
+        return isolated(function, arguments)
+
+    def value(self, points: Stacks) -> Tensor:
+        """The cost alone, in the shape that it is returned in."""
+        with torch.enable_grad():
+            result = self._call(self.cost, points if self.grad else _leaves(points), copy=bool(self.grad))
+        return _real(self._pair(result)[0] if self.grad is True else result).detach().clone()
+
+    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
         by_hand = self.hessp if second_order else None
         keep_graph = second_order and by_hand is None
         if self.grad is not None and not keep_graph:
             value, egrads = self._by_hand(points)
         else:
             with torch.enable_grad():
-                leaves = [point.detach().requires_grad_() for point in points]
-                value, egrads = self._by_autograd(leaves, keep_graph)
-            value = value.detach()
-            if keep_graph:
-                return Slope(value, [egrad.detach() for egrad in egrads], lambda u: _pull_back(egrads, leaves, u))
+                value, egrads = self._by_autograd(leaves := _leaves(points), keep_graph)
+        value = value.detach().reshape(-1)
+        if keep_graph:
+            return Evaluation(value, [each.detach() for each in egrads], lambda u: _pull_back(egrads, leaves, u))
         if by_hand is None:
-            return Slope(value, egrads)
-        return Slope(value, egrads, lambda u: _like(points, by_hand(*points, *u, *self.args), "hessp"))
+            return Evaluation(value, egrads)
+        return Evaluation(value, egrads, lambda u: self._like(points, self._call(by_hand, points, u), "hessp"))
 
-    def _by_hand(self, points: Points) -> tuple[Tensor, Points]:
-        if self.grad is not True:
-            assert self.grad is not None
-            return _real(self.cost(*points, *self.args)), _like(points, self.grad(*points, *self.args), "grad")
-        both = self.cost(*points, *self.args)
-        if not (isinstance(both, tuple) and len(both) == 2):
-            raise TypeError("With grad=True, cost must return (value, gradient)")
-        return _real(both[0]), _like(points, both[1], "cost")
+    def precondition(self, points: Stacks, vectors: Stacks) -> Stacks:
+        assert self.preconditioner is not None
+        return self._like(points, self._call(self.preconditioner, points, vectors), "preconditioner")
 
-    def _by_autograd(self, leaves: Points, keep_graph: bool) -> tuple[Tensor, Points]:
+    def _by_hand(self, points: Stacks) -> tuple[Tensor, Stacks]:
+        if self.grad is True:
+            value, egrads = self._pair(self._call(self.cost, points))
+            return _real(value).clone(), self._like(points, egrads, "cost")
+        assert self.grad is not None
+        return _real(self._call(self.cost, points)).clone(), self._like(points, self._call(self.grad, points), "grad")
+
+    def _by_autograd(self, leaves: Stacks, keep_graph: bool) -> tuple[Tensor, Stacks]:
         if self.grad is not None:
             value, egrads = self._by_hand(leaves)
             if not any(result.requires_grad for result in (value, *egrads)):
                 raise TypeError("Autograd cannot differentiate grad; pass hessp, or use a first-order method")
             return value, egrads
-        value = _real(self.cost(*leaves, *self.args))
+        value = _real(self._call(self.cost, leaves, copy=False))
         if not value.requires_grad:
             raise TypeError(
                 "The cost does not depend on the point through torch's operations; "
@@ -87,9 +137,26 @@ class Objective:
         # The problems are independent, so the gradient of the sum holds the gradient of each.
         return value, gradients(value, leaves, keep_graph)
 
+    @staticmethod
+    def _pair(both: Any) -> tuple[Any, Any]:
+        if not (isinstance(both, tuple) and len(both) == 2):
+            raise TypeError("With grad=True, cost must return (value, gradient)")
+        return both
 
-def is_per_problem(arg: Any) -> bool:
-    return isinstance(arg, Tensor) and arg.dim() > 0
+    def _like(self, points: Stacks, results: Any, name: str) -> Stacks:
+        """A copy of what a user's derivative returned, checked against the points."""
+        results = results if isinstance(results, tuple | list) else [results]
+        shapes = [tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__ for each in results]
+        factors = self._factors(points)
+        if shapes != (expected := [tuple(factor.shape) for factor in factors]):
+            raise ValueError(f"{name} must return one tensor for each point, of shapes {expected}; got {shapes}")
+        copies = [each.to(factor.dtype, copy=True) for each, factor in zip(results, factors, strict=True)]
+        stacks = self.product.stack(copies)
+        return [each.flatten(0, len(self.batch) - 1) for each in stacks] if len(self.batch) > 1 else stacks
+
+
+def _leaves(points: Stacks) -> Stacks:
+    return [x.clone().requires_grad_() for x in points]
 
 
 def _real(value: Any) -> Tensor:
@@ -102,19 +169,9 @@ def _real(value: Any) -> Tensor:
     return value
 
 
-def _pull_back(egrads: Points, leaves: Points, vectors: Points) -> Points:
+def _pull_back(egrads: Stacks, leaves: Stacks, vectors: Stacks) -> Stacks:
     pairs = [(egrad, u) for egrad, u in zip(egrads, vectors, strict=True) if egrad.requires_grad]
     if not pairs:
         return [torch.zeros_like(u) for u in vectors]
     outputs, weights = zip(*pairs, strict=True)
     return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)
-
-
-def _like(points: Points, results: Any, name: str) -> Points:
-    """What a user's derivative returned, checked against the points."""
-    results = results if isinstance(results, tuple | list) else [results]
-    shapes = [tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__ for result in results]
-    if shapes != [point.shape for point in points]:
-        expected = [tuple(point.shape) for point in points]
-        raise ValueError(f"{name} must return one tensor for each point, of shapes {expected}; got {shapes}")
-    return [result.to(point.dtype) for result, point in zip(results, points, strict=True)]

@@ -1,5 +1,7 @@
 """Reading a user's arguments into points, manifolds and an objective, and refusing what does not fit."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,23 +12,34 @@ from torch.overrides import TorchFunctionMode
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
 from .._torch import tree_map_only
-from ..manifolds import Manifold, adapt, as_manifold
-from .objective import Objective, Slope, UserFunction, is_per_problem
-from .space import Points
+from ..manifolds import Manifold, Product, Stacks, adapt, as_manifold
+from .objective import Objective, UserFunction
 
 
 class Posed(NamedTuple):
-    manifolds: list[Manifold]
-    points: Points
+    """The user's problems, with the axes of their batch flattened into one."""
+
     objective: Objective
-    #: The objective at `points`. The shape of its value says what the batch is.
-    slope: Slope
+    points: Stacks
+    #: The cost at `points`, in the shape of the batch.
+    value: Tensor
+    #: The manifold of each point, as it was given.
+    manifolds: list[Manifold]
+    #: The precision of the start, and so of the answer.
+    precision: torch.dtype
 
 
 def pose(
-    cost: UserFunction, x0: Data, manifold: Any, args: Any, grad: Any = None, hessp: Any = None, double: bool = False
+    cost: UserFunction,
+    x0: Data,
+    manifold: Any,
+    args: Any,
+    grad: Any = None,
+    hessp: Any = None,
+    preconditioner: Any = None,
+    double: bool = False,
 ) -> Posed:
-    """The problem at the projection of `x0`, in its precision or, if `double`, with every operation in double."""
+    """The problem at the projection of `x0`, in the finest precision of it and `args`, or all in double."""
     if isinstance(manifold, tuple | list):
         if not isinstance(x0, tuple | list) or len(x0) != len(manifold) or not manifold:
             raise ValueError(f"With {len(manifold)} manifolds, pass a tuple of as many points, and at least one")
@@ -38,69 +51,97 @@ def pose(
         raise TypeError(f"args must be a tuple, got {type(args).__name__}; pass args=(data,)")
     if not (grad is None or grad is True or callable(grad)):
         raise TypeError(f"grad must be a function, or True if cost returns the gradient too; got {type(grad).__name__}")
+    for name, function in (("cost", cost), ("hessp", hessp), ("preconditioner", preconditioner)):
+        if not callable(function) and (function is not None or name == "cost"):
+            raise TypeError(f"{name} must be a function, got {type(function).__name__}")
 
-    manifolds, tensors = (
-        [adapt(as_manifold(each)) for each in manifold],
-        [as_tensor(x, "The point").detach() for x in x0],
-    )
-    precision, device = torch.float64 if double else real_precision(*tensors), tensors[0].device
-    points = [_projected(m, in_precision(x, precision)) for m, x in zip(manifolds, tensors, strict=True)]
-    if double:
-        cost, grad = _doubled(cost), _doubled(grad) if callable(grad) else grad
-    objective = Objective(cost, [_argument(arg, precision, device) for arg in args], grad, hessp)
+    adapted = {id(each): each for each in manifold}
+    adapted = {key: adapt(as_manifold(each)) for key, each in adapted.items()}
+    manifolds, tensors = [adapted[id(each)] for each in manifold], [as_tensor(x, "The point").detach() for x in x0]
+    args = [_argument(arg, tensors[0].device) for arg in args]
+    given = real_precision(*tensors)
+    # Rounding the data to the start's precision would pose another problem.
+    finest = real_precision(torch.empty(0, dtype=given), *(arg for arg in args if isinstance(arg, Tensor)))
+    precision = torch.float64 if double else finest
+    args = [in_precision(arg, precision) if isinstance(arg, Tensor) and is_inexact(arg) else arg for arg in args]
+    factors = [_suited(m, in_precision(x, precision)) for m, x in zip(manifolds, tensors, strict=True)]
+
+    whole = Product(manifolds, factors, 0)
+    points = whole.projx([x.resolve_conj().clone(memory_format=torch.contiguous_format) for x in whole.stack(factors)])
+    objective = Objective(cost, whole, args, grad, hessp, preconditioner)
+    objective, value = _first_call(_doubled(objective) if double else objective, points, precision != given)
+    if batch := tuple(value.shape):
+        _require_batch(batch, manifolds, factors, args)
+        factors, every = list(whole.unstack(points)), np.arange(math.prod(batch))
+        flat = [m.select(x.shape, len(batch), every) for m, x in zip(manifolds, factors, strict=True)]
+        product = Product(flat, factors, len(batch))
+        points = [x.flatten(0, len(batch) - 1).contiguous() for x in product.stack(factors)]
+        objective = dataclasses.replace(objective, product=product, batch=batch)
+    return Posed(objective, points, value, manifolds, given)
+
+
+def _suited(manifold: Manifold, x: Tensor) -> Tensor:
+    if x.dtype not in manifold.dtypes and not x.is_complex():
+        x = x.to(x.dtype.to_complex())
+    manifold.assert_check_point(x)
+    if not x.numel():
+        raise ValueError(f"The point has no entries: its shape is {tuple(x.shape)}")
+    return x
+
+
+def _argument(arg: Any, device: torch.device) -> Any:
+    if not isinstance(arg, Tensor | np.ndarray):
+        return arg
+    tensor = as_tensor(arg, "args", device).detach()
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def _first_call(objective: Objective, points: Stacks, promoted: bool) -> tuple[Objective, Tensor]:
+    """The cost at the start, and the objective in the form that the cost turns out to need."""
     try:
-        slope = objective.slope(points)
+        return objective, objective.value(points)
     except (RuntimeError, TypeError) as error:
+        cost = objective.cost
+        if "in-place" in str(error).replace("inplace", "in-place") and not isinstance(cost, _OnCopies):
+            return _first_call(dataclasses.replace(objective, cost=_OnCopies(cost, objective)), points, promoted)
+        if promoted:
+            # The data in its closure may have the start's precision.
+            return _first_call(_doubled(objective), points, False)
         error.add_note(
             f"The cost was called with torch tensors of {', '.join(str(x.dtype) for x in points)}. Write it with "
             "torch's operations, and convert the data in its closure with torch.as_tensor(data, dtype=...)."
         )
         raise
-    _require_batch(slope.value, manifolds, points, objective.args)
-    return Posed(manifolds, points, objective, slope)
 
 
-def _projected(manifold: Manifold, x: Tensor) -> Tensor:
-    if (
-        not x.is_complex()
-        and not manifold.check_point(x)
-        and manifold.check_point(lifted := x.to(x.dtype.to_complex()))
-    ):
-        x = lifted
-    manifold.assert_check_point(x)
-    if not x.numel():
-        raise ValueError(f"The point has no entries: its shape is {tuple(x.shape)}")
-    return manifold.projx(x.resolve_conj().clone(memory_format=torch.contiguous_format))
-
-
-def _argument(arg: Any, precision: torch.dtype, device: torch.device) -> Any:
-    if not isinstance(arg, Tensor | np.ndarray):
-        return arg
-    tensor = as_tensor(arg, "args", device).detach()
-    tensor = tensor.clone() if tensor.is_inference() else tensor
-    return in_precision(tensor, precision) if is_inexact(tensor) else tensor
-
-
-def _require_batch(value: Tensor, manifolds: Sequence[Manifold], points: Points, args: Sequence[Any]) -> None:
-    if not value.dim():
-        return
-    for manifold, point in zip(manifolds, points, strict=True):
-        if value.shape != point.shape[:1]:
+def _require_batch(batch: tuple[int, ...], manifolds: Sequence[Manifold], factors: Stacks, args: Sequence[Any]) -> None:
+    for manifold, x in zip(manifolds, factors, strict=True):
+        if batch != x.shape[: len(batch)]:
             raise ValueError(
-                f"The cost has shape {tuple(value.shape)} for a point of shape {tuple(point.shape)}; "
-                "return a scalar for one problem, or one value for each index of the first axis"
+                f"The cost has shape {batch} for a point of shape {tuple(x.shape)}; "
+                "return a scalar for one problem, or one value for each index of the point's leading axes"
             )
-        if point.dim() <= manifold.ndim:
+        if x.dim() < len(batch) + manifold.ndim:
             raise ValueError(
-                f"The cost has one value for each index of the first axis, but {manifold!r} takes all of the shape "
-                f"{tuple(point.shape)} as one point; lower its ndim, or return a scalar"
+                f"The cost has shape {batch}, a value for each problem, but {manifold!r} takes the last "
+                f"{manifold.ndim} axes of {tuple(x.shape)} as one point; sum the cost over those, or lower its ndim"
             )
     for index, arg in enumerate(args):
-        if is_per_problem(arg) and len(arg) != len(value):
+        if len(batch) == 1 and isinstance(arg, Tensor) and arg.dim() and len(arg) not in (1, *batch):
             raise ValueError(
-                f"args[{index}] must have the {len(value)} problems along its first axis; "
+                f"args[{index}] must have the {batch[0]} problems along its first axis; "
                 "leave data that they share in the cost's closure"
             )
+
+
+class _OnCopies:
+    """A cost that changes its points in place, which autograd allows only on copies."""
+
+    def __init__(self, cost: UserFunction, objective: Objective) -> None:
+        self.cost, self.count = cost, sum(map(len, objective.product.members))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.cost(*(x.clone() for x in arguments[: self.count]), *arguments[self.count :])
 
 
 class _InDouble(TorchFunctionMode):
@@ -114,11 +155,15 @@ def _widened(tensor: Tensor) -> Tensor:
     return in_precision(tensor, torch.float64) if is_inexact(tensor) else tensor
 
 
-def _doubled(function: UserFunction) -> UserFunction:
-    """`function`, with even the single-precision data in its closure taken as double."""
+def _doubled(objective: Objective) -> Objective:
+    """`objective`, with even the single-precision data in its functions' closures taken as double."""
 
-    def call(*args: Any) -> Any:
-        with _InDouble():
-            return function(*args)
+    def doubled(function: Any) -> Any:
+        def call(*args: Any) -> Any:
+            with _InDouble():
+                return function(*args)
 
-    return call
+        return call if callable(function) else function
+
+    names = ("cost", "grad", "hessp", "preconditioner")
+    return dataclasses.replace(objective, **{name: doubled(getattr(objective, name)) for name in names})

@@ -6,7 +6,10 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from .._arrays import Data
+from .records import Exit
 
 
 class Status(enum.IntEnum):
@@ -18,26 +21,56 @@ class Status(enum.IntEnum):
     STALLED = 2
     NOT_FINITE = 3
     STOPPED = 4
+    MAX_TIME = 5
 
 
-_MESSAGES = {
-    Status.RUNNING: "still running",
-    Status.CONVERGED: "converged",
-    Status.MAX_ITER: "reached max_iter (raise it, or go on from x)",
-    Status.STALLED: (
-        "stalled short of a stationary point (run check_gradient; smooth the cost, as by squaring a norm; "
-        "or raise tol or the precision)"
+_CONVERGED = Status.CONVERGED, "converged"
+_RUNNING = Status.RUNNING, "still running"
+OUTCOMES = {
+    Exit.RUNNING: _RUNNING,
+    Exit.TOLERANCE: _CONVERGED,
+    Exit.ROUNDING: _CONVERGED,
+    Exit.CHECKPOINT: _RUNNING,
+    Exit.JITTER: _RUNNING,
+    Exit.NO_PROGRESS: (
+        Status.STALLED,
+        "stalled short of a stationary point (run check_gradient; or raise tol or the precision)",
     ),
-    Status.NOT_FINITE: "had a non-finite cost or gradient (check x0, the data, and that the cost is bounded below)",
-    Status.STOPPED: "stopped by the callback",
+    Exit.MAX_ITER: (Status.MAX_ITER, "reached max_iter (raise it, or go on from x)"),
+    Exit.MAX_TIME: (Status.MAX_TIME, "reached max_time (raise it, or go on from x)"),
+    Exit.NOT_FINITE: (
+        Status.NOT_FINITE,
+        "had a non-finite cost or gradient (check x0, the data, and that the cost is bounded below)",
+    ),
+    Exit.STOPPED: (Status.STOPPED, "stopped by the callback"),
+    Exit.KINK: (
+        Status.STALLED,
+        "stalled at a kink, as of abs, max or a norm at zero (square or smooth it; for a minimax cost use logsumexp)",
+    ),
+    Exit.UNRESOLVED: (
+        Status.STALLED,
+        "stalled where the cost is too ill-conditioned to find the lowest point nearby "
+        "(use double precision, a preconditioner, or trust regions)",
+    ),
+    Exit.RANDOM: (
+        Status.STALLED,
+        "had a random cost, which differs between calls at one point (call eval() on dropout, or use ManifoldAdam)",
+    ),
+    Exit.UNREACHABLE: (
+        Status.STALLED,
+        "stalled where rounding keeps the gradient above gtol (raise it or the precision)",
+    ),
 }
+STATUSES = np.array([OUTCOMES[each][0] for each in Exit])
 
 
-def describe(statuses: list[int]) -> str:
-    if len(statuses) == 1:
-        return _MESSAGES[Status(statuses[0])]
-    counts = sorted(collections.Counter(statuses).items())
-    return "; ".join(f"{count} of {len(statuses)} {_MESSAGES[Status(status)]}" for status, count in counts)
+def describe(exits: np.ndarray) -> str:
+    if len(exits) == 1:
+        return OUTCOMES[exits[0]][1]
+    counts: collections.Counter[tuple[Status, str]] = collections.Counter()
+    for each, count in enumerate(np.bincount(exits)):
+        counts[OUTCOMES[Exit(each)]] += count
+    return "; ".join(f"{count} of {len(exits)} {words}" for (_, words), count in sorted(counts.items()) if count)
 
 
 @dataclass(frozen=True)
@@ -52,7 +85,9 @@ class Result:
     grad_norm: Data
     #: The number of steps taken.
     nit: Data
-    #: Whether `x` is stationary.
+    #: The number of evaluations of the cost.
+    nfev: Data
+    #: Whether `x` is stationary, and nothing noticeably lower is nearby.
     success: Data
     #: A `Status`, or their integers.
     status: Data

@@ -1,12 +1,9 @@
-"""The two kinds of array in a solver.
+"""Rows: the tangent vectors of many problems, as real numbers of the shape (problems, width).
 
-A row holds a tangent vector of each problem as real numbers, with the shape (problems, 1, width). Large rows are
-tensors on the points' device. Small ones are NumPy arrays, whose calls cost a third of torch's.
-
-Numbers, one for each problem with the shape (problems, 1, 1), steer the solver and are always NumPy arrays.
+On the CPU they are NumPy arrays, whose calls cost a third of torch's. Elsewhere they are tensors. A number for each
+problem that multiplies a row is a column of the same kind.
 """
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,58 +11,52 @@ import torch
 from torch import Tensor
 
 Row: TypeAlias = Any
-Numbers: TypeAlias = np.ndarray
 
 
-def on_host(values: Row) -> Numbers:
+def on_host(values: Row) -> np.ndarray:
     return values if type(values) is np.ndarray else values.numpy(force=True)
 
 
-def beside(row: Row, numbers: Numbers) -> Row:
-    """`numbers` in the kind and precision of `row`."""
+def beside(row: Row, numbers: np.ndarray) -> Row:
+    """`numbers` in the kind, precision and device of `row`."""
     if type(row) is np.ndarray:
         return numbers.astype(row.dtype, copy=False)
     return torch.as_tensor(numbers, dtype=row.dtype, device=row.device)
 
 
-def times(row: Row, numbers: Numbers) -> Row:
-    return row * beside(row, numbers)
+def library(row: Row) -> Any:
+    """NumPy or torch, for the functions that both spell alike."""
+    return np if type(row) is np.ndarray else torch
 
 
-def dot(a: Row, b: Row) -> Numbers:
-    return a @ b.swapaxes(1, 2) if type(a) is np.ndarray else on_host((a * b).sum(-1, True))
+def dot(a: Row, b: Row) -> Row:
+    return (a[:, None] @ b[..., None])[:, 0] if type(a) is np.ndarray else (a * b).sum(-1, True)
 
 
-def norm(row: Row) -> Numbers:
-    """In double precision, where the squares of single-precision numbers are safe."""
-    if type(row) is np.ndarray:
-        row = row.astype(float, copy=False)
-        return np.sqrt(dot(row, row))
-    return on_host(torch.linalg.vector_norm(row, dim=-1, keepdim=True, dtype=torch.float64))
+def where(chosen: Row, a: Row, b: Row | float) -> Row:
+    return np.where(chosen, a, b) if type(a) is np.ndarray else torch.where(chosen, a, b)
 
 
-def choose(chosen: Numbers, a: Row, b: Row) -> Row:
-    """`a` for the chosen problems and `b` for the others. Either may also be a batch of points."""
-    if type(a) is np.ndarray:
-        return np.where(chosen, a, b)
-    return torch.where(torch.as_tensor(chosen, device=a.device).view(-1, *[1] * (a.dim() - 1)), a, b)
+def finite(numbers: Row, otherwise: Row | float = 0.0) -> Row:
+    return where(abs(numbers) < np.inf, numbers, otherwise)
 
 
-def join(blocks: Sequence[Row]) -> Row:
-    if len(blocks) == 1:
-        return blocks[0]
-    return torch.cat(tuple(blocks), -1) if isinstance(blocks[0], Tensor) else np.concatenate(blocks, -1)
+def take(tree: Any, chosen: np.ndarray) -> Any:
+    """The chosen problems' part of each array in a nest of lists and named tuples. Anything else is shared."""
+    if isinstance(tree, Tensor | np.ndarray):
+        return tree[chosen]
+    return _rebuilt(tree, [take(part, chosen) for part in tree]) if isinstance(tree, list | tuple) else tree
 
 
-def zeros(like: Row, height: int = 1) -> Row:
-    shape = (len(like), height, like.shape[-1])
-    return like.new_zeros(shape) if isinstance(like, Tensor) else np.zeros(shape, like.dtype)
+def put(tree: Any, chosen: np.ndarray, part: Any) -> Any:
+    """A copy of `tree` with the chosen problems' part replaced: the inverse of `take`."""
+    if isinstance(tree, Tensor | np.ndarray):
+        tree = tree.clone() if isinstance(tree, Tensor) else tree.copy()
+        tree[chosen] = part
+    elif isinstance(tree, list | tuple):
+        tree = _rebuilt(tree, [put(old, chosen, new) for old, new in zip(tree, part, strict=True)])
+    return tree
 
 
-def subtract_product(base: Row, a: Row, b: Row) -> Row:
-    """base − a @ b, in place."""
-    return np.subtract(base, a @ b, out=base) if type(base) is np.ndarray else base.baddbmm_(a, b, alpha=-1)
-
-
-def finite(numbers: Numbers, otherwise: float = 0.0) -> Numbers:
-    return np.where(np.isfinite(numbers), numbers, otherwise)
+def _rebuilt(like: Any, parts: list[Any]) -> Any:
+    return type(like)(*parts) if hasattr(like, "_fields") else type(like)(parts)

@@ -8,7 +8,7 @@ import torch
 
 import mcnn_bridge as mcnn
 from mcnn_bridge import Status
-from mcnn_bridge.solvers import METHODS, batching, space
+from mcnn_bridge.solvers import METHODS, batch
 from tests.support import C64, C128, array, close, energy, normal, plain, svd_polar
 
 SPHERE, CIRCLE, EUCLID = mcnn.ComplexSphere(ndim=1), mcnn.ComplexCircle(), mcnn.ComplexEuclid()
@@ -19,12 +19,13 @@ def method(request):
     return request.param
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=["small", "waves", "not cpu"])
 def size(request, monkeypatch):
-    """Takes small problems down the paths that large ones take."""
-    if request.param == "large":
-        monkeypatch.setattr(space, "_SMALL_ENTRIES", 0)
-        monkeypatch.setattr(batching, "_PIECE_BYTES", 2000)
+    """Takes small problems down the paths that large ones take, and those of other devices."""
+    if request.param == "waves":
+        monkeypatch.setattr(batch, "_WAVE_BYTES", 40_000)
+    if request.param == "not cpu":
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
 
 
 def rayleigh(x, a):
@@ -152,8 +153,9 @@ def test_finished_problems_are_dropped_and_do_not_affect_the_others(method):
         return rayleigh(x, a)
 
     result = mcnn.minimize(cost, x0, SPHERE, args=(a,), method=method)
-    # Each constant problem is surveyed twice: at its start, and nearby in case that is a saddle.
-    assert sum(size > 3 for size in sizes) <= 4 < len(sizes)
+    # A constant problem is evaluated to find the batch, at its start, for its scale, nearby in case of a saddle, and
+    # at its answer.
+    assert result.nfev[2:].tolist() == [5] * 48 and sum(size > 3 for size in sizes) <= 6 < len(sizes)
     alone = mcnn.minimize(rayleigh, x0[1], SPHERE, args=(a[1],), method=method)
     assert abs(alone.nit - result.nit[1]) <= 1
     close(alone.x, result.x[1], 1e-7)
@@ -216,17 +218,17 @@ def test_derivatives_by_hand(method, size):
     close(mcnn.minimize(lambda x, a: (rayleigh(x, a), image(x, a)), x0, SPHERE, grad=True, **derivatives).fun, least)
 
 
-@pytest.mark.parametrize("batch", [(), (4,)])
-def test_more_starts_leave_a_poor_minimum(batch, device):
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_more_starts_leave_a_poor_minimum(shape, device):
     def solve(starts):
-        generator, x0 = torch.Generator(device).manual_seed(0), -torch.ones(batch, dtype=C128)
+        generator, x0 = torch.Generator(device).manual_seed(0), -torch.ones(shape, dtype=C128)
         return mcnn.minimize(lambda z: -(z * z + z / 2).real, x0, CIRCLE, starts=starts, generator=generator)
 
     close(solve(1).fun, -0.5)
     best = solve(12)
     close(best.x, 1, 1e-7)
     close(best.history[-1], -1.5)
-    assert best.x.shape == batch and torch.equal(best.x, solve(12).x)
+    assert best.x.shape == shape and torch.equal(best.x, solve(12).x)
 
 
 def test_the_callback_sees_each_step_and_can_stop(capsys):
@@ -286,7 +288,7 @@ def test_bad_input_is_refused(options, message):
 
 def test_a_batch_in_waves_is_the_batch_at_once(monkeypatch):
     paths, circle = normal(11, 6), mcnn.ComplexCircle()
-    monkeypatch.setattr("mcnn_bridge.solvers.driver._WAVE_BYTES", 400)
+    monkeypatch.setattr(batch, "_WAVE_BYTES", 10_000)
     result = mcnn.minimize(lambda x, a: -(a * x).sum(-1).real, torch.ones_like(paths), circle, args=(paths,), starts=2)
     assert result.success.all()
     close(result.x, paths.conj().sgn(), 1e-6)

@@ -1,0 +1,113 @@
+"""Each start's point and counts, running or finished, and the `Result` that they make."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import Data, in_precision
+from ..manifolds import Stacks
+from .posing import Posed
+from .problem import Problem
+from .result import STATUSES, Result, Status, describe
+
+_LINE = np.dtype(
+    [
+        ("cost", float),
+        ("grad_norm", float),
+        ("noise", float),
+        ("unit", float),
+        ("nit", int),
+        ("nfev", int),
+        ("exit", int),
+    ]
+)
+
+
+class Answers:
+    """One line for each start of each problem. `like` is the user's x0, whose form the result takes."""
+
+    def __init__(self, posed: Posed, points: Stacks, starts: int, like: Any) -> None:
+        self.posed, self.starts, self.like = posed, starts, like
+        self.points, self.batched = [x.clone() for x in points], bool(posed.objective.batch) or starts > 1
+        self.lines = np.zeros(posed.value.numel() * starts, _LINE)
+        #: Which problems, their step counts and their costs. A straggler costs no memory for the others.
+        self.log: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def note(self, problem: Problem) -> None:
+        """Add the current costs to the history. A second descent has none until it is the lower."""
+        records = problem.records
+        counted = records["bar"] == np.inf
+        self.log.append((records["problem"][counted], records["nit"][counted], records["cost"][counted]))
+
+    def store(self, problem: Problem, final: bool) -> None:
+        records = problem.records
+        shown = np.flatnonzero(records["bar"] == np.inf)
+        places = records["problem"][shown]
+        for name in ("cost", "grad_norm", "unit", "nit", "nfev", *["exit"] * final):
+            self.lines[name][places] = records[name][shown]
+        self.lines["noise"][places] = 4 * (records["noise"] + records["eps"] * abs(records["cost"]))[shown]
+        for stored, x in zip(self.points, problem.here.points, strict=True):
+            if self.batched:
+                stored[places] = x[shown]
+            elif len(shown):
+                stored.copy_(x)
+
+    def best(self) -> np.ndarray:
+        """The line of each problem's best start. Among costs that only rounding tells apart, a converged one wins."""
+        lines = self.lines
+        merit = np.where(STATUSES[lines["exit"]] == Status.CONVERGED, lines["cost"] - lines["noise"], lines["cost"])
+        merit = np.where(np.isnan(merit) | (lines["nfev"] == 0), np.inf, merit).reshape(self.starts, -1)
+        return np.arange(merit.shape[1]) + merit.shape[1] * merit.argmin(0)
+
+    def points_of(self, best: np.ndarray) -> Stacks:
+        if self.starts == 1:
+            return self.points
+        return [x[best if self.posed.objective.batch else best[0]] for x in self.points]
+
+    def result(self) -> Result:
+        """A copy of each problem's best start."""
+        best, posed = self.best(), self.posed
+        as_tuple, batch, device = isinstance(self.like, tuple), posed.objective.batch, self.points[0].device
+        as_tensor = isinstance(self.like[0] if as_tuple else self.like, torch.Tensor)
+        real = np.float32 if posed.precision == torch.float32 else np.float64
+
+        def answer(values: np.ndarray, shape: tuple[int, ...] = batch) -> Data:
+            values = values.astype(real if values.dtype.kind == "f" else values.dtype).reshape(shape)
+            return torch.as_tensor(values, device=device) if as_tensor else values[()]
+
+        def count(values: np.ndarray) -> Data:
+            return answer(values) if batch else values.item()
+
+        stacks = [x.unflatten(0, batch) if batch else x for x in self.points_of(best)]
+        factors = [
+            in_precision(x, posed.precision).clone(memory_format=torch.contiguous_format)
+            for x in posed.objective.product.unstack(stacks)
+        ]
+        x = tuple(each if as_tensor else each.numpy(force=True) for each in factors)
+        lines, log = self.lines[best], self.log[:]
+        status = STATUSES[lines["exit"]]
+        return Result(
+            x if as_tuple else x[0],
+            answer(lines["cost"]),
+            answer(lines["grad_norm"]),
+            count(lines["nit"]),
+            count(self.lines["nfev"].reshape(self.starts, -1).sum(0)),
+            count(status == Status.CONVERGED),
+            answer(status) if batch else Status(status.item()),
+            describe(lines["exit"]),
+            lambda: answer(_history(log, best, lines["nit"], lines["cost"]), (-1, *batch)),
+        )
+
+
+def _history(log: Sequence[tuple[np.ndarray, ...]], best: np.ndarray, nit: np.ndarray, last: np.ndarray) -> np.ndarray:
+    problems, steps, values = (np.concatenate(parts) for parts in zip(*log, strict=True))
+    # Lines that are a multiple of the batch's size apart are starts of one problem.
+    columns = problems % len(best)
+    chosen = np.flatnonzero((best[columns] == problems) & (steps < nit[columns]))
+    # The first entry of step 0 is the start itself. Of any other step, the last entry stands.
+    chosen = np.concatenate([chosen, chosen[steps[chosen] == 0][::-1]])
+    table = np.tile(last, (nit.max() + 1, 1))
+    table[steps[chosen], columns[chosen]] = values[chosen]
+    return table

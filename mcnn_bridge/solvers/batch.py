@@ -1,0 +1,79 @@
+"""Running a batch: its starts, its waves, and dropping the problems that are done."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..manifolds import Stacks
+from .objective import Evaluator, Objective
+from .posing import Posed
+from .rows import take
+from .space import Space
+
+# On the CPU, a batch is solved in waves of about this many bytes of data and state, which then stay in the cache.
+_WAVE_BYTES = 1 << 24
+# The rows that a solver holds for each problem, L-BFGS's memory included.
+_ROWS = 30
+
+
+def with_starts(posed: Posed, starts: int, generator: torch.Generator | None) -> Stacks:
+    """The given points, and then `starts − 1` random ones for each problem."""
+    if starts == 1:
+        return posed.points
+    product, batch = posed.objective.product, posed.objective.batch
+    factors = product.unstack([x.unflatten(0, batch) if batch else x for x in posed.points])
+    drawn = [
+        torch.cat([x[None], m.random(starts - 1, *x.shape, dtype=x.dtype, device=x.device, generator=generator)])
+        for m, x in zip(posed.manifolds, factors, strict=True)
+    ]
+    return [x.flatten(0, len(batch)) for x in product.stack(drawn)]
+
+
+def waves(
+    objective: Evaluator, space: Space, points: Stacks, count: int, whole: bool
+) -> Iterator[tuple[np.ndarray, Evaluator, Space, Stacks]]:
+    """Consecutive parts of all the starts of `count` problems, each with its numbers. If `whole`, there is one."""
+    total = len(points[0]) if space.batched else 1
+    parts = 1
+    if isinstance(objective, Objective) and space.batched and space.on_cpu and not whole:
+        data = sum(arg.nbytes for arg in objective.args if objective.is_per_problem(arg))
+        parts = min(total, math.ceil((data * total / count + _ROWS * sum(x.nbytes for x in points)) / _WAVE_BYTES))
+    if parts == 1 and total == count:
+        yield np.arange(total), objective, space, points
+        return
+    for numbers in np.array_split(np.arange(total), parts):
+        part = objective.select(numbers % count) if isinstance(objective, Objective) else objective
+        yield numbers, part, space.select(count, numbers % count), take(list(points), numbers)
+
+
+def until_done(
+    step: Callable[..., tuple[Sequence[Tensor], Tensor]],
+    state: Sequence[Tensor],
+    data: Sequence[Tensor],
+    max_steps: int,
+) -> tuple[list[Tensor], Tensor]:
+    """Repeat `state, done = step(*state, *data)` on the problems that are not done, which lie along the first axes.
+
+    Return the state that each problem ended with, and its number of steps.
+    """
+    final, running = [each.clone() for each in state], torch.arange(len(state[0]), device=state[0].device)
+    steps, going = torch.zeros_like(running), torch.ones_like(running, dtype=torch.bool)
+    for _ in range(max_steps if len(running) else 0):
+        new, done = step(*state, *data)
+        state = [torch.where(going.view(-1, *[1] * (a.dim() - 1)), a, b) for a, b in zip(new, state, strict=True)]
+        steps[running] += going
+        going = going & ~done
+        # Finished problems stand still until dropping them is worth copying the data.
+        if 4 * (left := int(going.sum())) <= 3 * len(going):
+            for stored, each in zip(final, state, strict=True):
+                stored[running] = each
+            if not left:
+                return final, steps
+            state, data = [each[going] for each in state], [each[going] for each in data]
+            running, going = running[going], going[going]
+    for stored, each in zip(final, state, strict=True):
+        stored[running] = each
+    return final, steps

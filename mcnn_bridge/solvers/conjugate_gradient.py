@@ -1,0 +1,58 @@
+"""Riemannian conjugate gradient (Absil, Mahony and Sepulchre, 2008, algorithm 13), under the strong Wolfe conditions.
+
+    d ← −g + β T d, with g the gradient, T the transport, and y = g − T g_before
+
+A negative β counts as zero, and a direction that does not descend is replaced by −g. With a preconditioner P, each g
+on the left of an inner product below is Pg. The first trial is γ d, with γ as in barzilai_borwein.py.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .line_search import Search, WolfeMethod, gradient_change, require_share, secant
+from .method import Ruling
+from .problem import Iterate, Problem
+from .rows import Row, dot, finite, where
+
+# From ⟨g, g⟩, ⟨g, y⟩, ⟨T d, y⟩ and the ⟨g, g⟩ before.
+_BETAS = {
+    "hestenes-stiefel": lambda gg, gy, dy, before: gy / dy,
+    "polak-ribiere": lambda gg, gy, dy, before: gy / before,
+    "fletcher-reeves": lambda gg, gy, dy, before: gg / before,
+    "dai-yuan": lambda gg, gy, dy, before: gg / dy,
+}
+
+
+@dataclass(frozen=True)
+class ConjugateGradient(WolfeMethod):
+    """Adds a share of the last direction to the negative gradient."""
+
+    #: "hestenes-stiefel", "polak-ribiere", "fletcher-reeves" or "dai-yuan".
+    beta: str = "hestenes-stiefel"
+    #: The share of the slope that an accepted step may leave.
+    c2: float = 0.2
+    entrywise = False
+
+    def __post_init__(self) -> None:
+        require_share(self.c2, "c2")
+        if self.beta not in _BETAS:
+            raise ValueError(f"beta must be one of {', '.join(map(repr, _BETAS))}; got {self.beta!r}")
+
+    def init(self, problem: Problem, afresh: np.ndarray) -> Search:
+        gradient = problem.here.gradient
+        direction = -problem.preconditioner(problem.here, self.entrywise)(gradient)
+        return super().init(problem, afresh)._replace(extra=(direction, -dot(gradient, direction)))
+
+    def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
+        here, precondition = problem.here, problem.preconditioner(problem.here, self.entrywise)
+        last, last_square = state.extra
+        carried = problem.space.transport(before.points, here.points, last)
+        change, steepest = gradient_change(problem, before, transport=True), precondition(here.gradient)
+        square = dot(here.gradient, steepest)
+        beta = finite(_BETAS[self.beta](square, dot(change, steepest), dot(change, carried), last_square)).clip(0)
+        direction = beta * carried - steepest
+        direction = where(dot(here.gradient, direction) < 0, direction, -steepest)
+        _, gamma = secant(state, moved, change, precondition(change))
+        extra = where(ruling.accepted, direction, last), where(ruling.accepted, square, last_square)
+        return Search(direction * gamma, gamma, extra)

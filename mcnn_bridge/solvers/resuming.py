@@ -1,0 +1,65 @@
+"""A few steps of L-BFGS at a time, for a caller that keeps the memory between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..manifolds import Product, Stacks
+from . import scaling
+from .lbfgs import LBFGS
+from .loop import Loop
+from .objective import Evaluation
+from .problem import Problem
+from .rows import on_host
+from .space import Space
+
+_RINGS = ("steps", "changes", "curvatures", "counts")
+
+
+@dataclass(frozen=True)
+class _Single:
+    function: Callable[[Stacks], tuple[Tensor, Stacks]]
+    preconditioned = False
+
+    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
+        value, egrads = self.function(points)
+        return Evaluation(value.reshape(1), egrads)
+
+
+def resume(
+    function: Callable[[Stacks], tuple[Tensor, Stacks]],
+    product: Product,
+    points: Stacks,
+    state: dict[str, Any],
+    memory: int,
+    max_iter: int,
+    tol: float,
+) -> Stacks:
+    """The points after at most `max_iter` steps on `function`, which gives a cost and its Euclidean gradients.
+
+    `state` starts empty, and is updated in place with tensors and numbers.
+    """
+    method = LBFGS(memory)
+    with np.errstate(all="ignore"):
+        problem = Problem.at(_Single(function), Space(product, False, points[0]), points)  # type: ignore[arg-type]
+        records = problem.records
+        records["tol"], records["gtol"], records["max_iter"], records["bar"] = tol, -1, max_iter, np.inf
+        # No second descent follows, so the rounding floor must not hide a soft direction.
+        records["strict"] = True
+        scaling.start_scale(problem)
+        pairs = problem.memory = method.new_memory(problem)
+        if "steps" in state and tuple(state["steps"].shape) == pairs.steps.shape:
+            for name in _RINGS:
+                torch.as_tensor(getattr(pairs, name)).copy_(torch.as_tensor(state[name]))
+            # The scale is measured afresh, and gamma is relative to it.
+            pairs.gammas[:] = state["gamma"] / float(np.exp(np.log(problem.scale.factors).mean()))
+            records["softest"] = np.fmin(records["softest"], state["softest"])
+        Loop(method).converge(problem)
+    state.update({name: torch.as_tensor(getattr(pairs, name)) for name in _RINGS})
+    state["counts"], state["softest"] = state["counts"].tolist(), float(records["softest"][0])
+    state["gamma"] = float(on_host(pairs.gammas)[0, 0] * np.exp(np.log(problem.scale.factors).mean()))
+    return problem.here.points

@@ -1,0 +1,215 @@
+"""Measuring a problem's own units and its rounding, from gradients near the point."""
+
+import numpy as np
+
+from .problem import Iterate, Problem, Scale
+from .rows import Row, beside, finite, library, on_host
+
+# So many factors are probed apart. More take turns in as many probes, each at its own size.
+_PROBES = 4
+# The least relative length of a probe, which a cost that rounds to single precision inside still feels.
+_LEAST_REACH = 1e-6
+# The gradients at the rounded minima of the cross-check's problems are within this many roundings of zero.
+_ROUNDINGS = 4
+# Three probes make an entry look this much softer than it is less than once in a thousand times.
+_SPREAD = 30
+_SWEEPS, _SWEEP_PROBES = 6, 3
+
+
+def lengths(problem: Problem, vector: Row, covector: Row | None = None) -> np.ndarray:
+    """The length of a step within each factor, with each entry in its own unit."""
+    covector = problem.space.covector(problem.here.points, vector) if covector is None else covector
+    return problem.space.norms(covector / problem.scale.entries, vector / problem.scale.entries)
+
+
+def steepness(problem: Problem, covector: Row, vector: Row) -> np.ndarray:
+    """The same for a gradient."""
+    return problem.space.norms(covector * problem.scale.entries, vector * problem.scale.entries)
+
+
+def residual_between(problem: Problem, a: Iterate, b: Iterate) -> np.ndarray:
+    """The difference of two gradients, as `TRIAL` measures a residual."""
+    weight = problem.scale.weight
+    norms = problem.space.norms((a.gradient - b.gradient) * weight, (a.vector - b.vector) * weight)
+    return np.hypot.reduce(norms, -1)
+
+
+def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
+    """A tangent vector with no special alignment, of the given length in each factor. Each `number` gives another."""
+    space, points = problem.space, problem.here.points
+    noise = space.noise(problem.here.gradient, number) * problem.scale.entries
+
+    def sized(step: Row, length: np.ndarray | float) -> Row:
+        return step * space.spread(step, finite(length / lengths(problem, step)))
+
+    step = space.project(points, noise)
+    if not space.euclidean:
+        # In a stretched metric, noise is long on the short axes, and its gradient on the long ones.
+        step = sized(step, 1.0) + sized(space.vector(points, noise * problem.scale.entries), 0.7)
+    return sized(step, length)
+
+
+def start_scale(problem: Problem) -> None:
+    """Give new problems their scale."""
+    ones = library(problem.here.gradient).ones_like(problem.here.gradient)
+    zeros = np.zeros((len(ones), len(problem.space.widths)))
+    problem.scale = Scale(zeros, zeros, zeros, ones, ones, ones, ones)
+    calibrate(problem)
+    moduli = abs(problem.space.pack(problem.here.points))[:, problem.space.flat]
+    if moduli.shape[1]:
+        moduli = on_host(moduli)
+        # Entries so far apart are often in different units.
+        problem.on_some(((moduli > 0) & (moduli < 1e-4 * moduli.max(-1, keepdims=True))).any(-1), equilibrate)
+
+
+def sizes(problem: Problem) -> np.ndarray:
+    """The length of each factor's point. One that tends to the origin would never be accurate relative to that."""
+    least = _least_share(problem) * problem.scale.largest
+    return np.fmax(lengths(problem, problem.space.pack(problem.here.points)), least)
+
+
+def _least_share(problem: Problem) -> float:
+    return max(problem.space.eps, 1e-9) ** 0.5
+
+
+def _negligible(problem: Problem) -> np.ndarray:
+    """The cost of five roundings of the point; at least that of an error of 1e-4 at a condition number of 1e14."""
+    return max((5 * problem.space.eps) ** 2, 1e-22) * problem.records["unit"]
+
+
+def _floor_at_origin(problem: Problem) -> np.ndarray:
+    """At the origin, the data round more coarsely than the point does."""
+    share = _least_share(problem)
+    return (problem.scale.sizes <= 1.01 * share * problem.scale.largest).any(-1) * problem.records["eps"] / share
+
+
+def calibrate(problem: Problem) -> None:
+    """Measure each factor's curvature along a random direction, and set the scale from it."""
+    space, here, records = problem.space, problem.here, problem.records
+    size, slope = sizes(problem), steepness(problem, here.gradient, here.vector)
+    records["eps"] = max(space.eps, np.finfo(on_host(here.value[:0]).dtype).eps)
+    if not space.euclidean:
+        # In a stretched metric, rounding the entries can be a long step.
+        rounding = space.project(here.points, _rounding(problem, 0))
+        records["eps"] = np.fmax(records["eps"], finite(lengths(problem, rounding) / size).max(-1))
+    reach = np.where(size > 0, size, 1) * np.maximum(records["eps"] ** 0.5, _LEAST_REACH)[:, None]
+
+    curvature, turns = np.zeros_like(size), np.arange(len(space.widths)) % _PROBES
+    for turn in range(turns.max() + 1):
+        near = problem.probe(space.retract(here.points, random_step(problem, 0, reach * (turns == turn))))
+        change = steepness(problem, near.gradient - here.gradient, near.vector - here.vector)
+        curvature += finite(change / reach) * (turns == turn)
+
+    # At the origin of a flat space, Newton's step is the only length there is.
+    size = np.where(size > 0, size, finite(slope / curvature))
+    size = np.where(size > 0, size, 1)
+    factors = finite(1 / np.fmax(curvature, slope / size), 1.0)
+    records["softest"], records["stiffest"] = (curvature * factors).min(-1), 1
+    records["measured"] = False
+    set_scale(problem, factors, size)
+
+
+def set_scale(problem: Problem, factors: np.ndarray, size: np.ndarray) -> None:
+    space, records, entries = problem.space, problem.records, problem.scale.entries
+    # The rows hold these, so they must fit their precision.
+    limit = np.finfo(on_host(entries[:0]).dtype).max ** 0.95
+    factors = factors.clip(1 / limit, limit)
+    uniform, weight = space.spread(entries, factors), factors / size / len(space.widths) ** 0.5
+    diagonal = uniform * entries * entries
+    largest = np.fmax(problem.scale.largest, size)
+    problem.scale = Scale(factors, size, largest, entries, diagonal, uniform, space.spread(entries, weight) * entries)
+    records["unit"] = (size * size / factors).sum(-1)
+    record_point(problem)
+    estimate_rounding(problem)
+
+
+def estimate_rounding(problem: Problem) -> None:
+    """Estimate the rounding of the cost and of the gradient at the current points, unless it has been measured."""
+    space, here, records, (factors, size, *_) = problem.space, problem.here, problem.records, problem.scale
+    # Projecting the Euclidean gradient leaves its rounding behind.
+    normal = space.pack(here.egrads) - here.gradient if space.euclidean else here.gradient * 0
+    pull = steepness(problem, normal, normal)
+    floor = _ROUNDINGS * records["eps"] * np.sqrt(((1 + pull * factors / size) ** 2).mean(-1))
+    noise = records["eps"] * (pull * size).sum(-1) + _negligible(problem)
+    records["floor"] = np.where(records["measured"], records["floor"], floor + _floor_at_origin(problem))
+    records["noise"] = np.where(records["measured"], records["noise"], noise)
+
+
+def record_point(problem: Problem) -> None:
+    """Enter the current points' cost and gradient in the records."""
+    still = problem.here.vector * 0
+    trial = problem.measure(still, still, problem.here)
+    for name in ("cost", "grad_norm", "decrement", "residual"):
+        problem.records[name] = trial[name]
+
+
+def equilibrate(problem: Problem) -> None:
+    """Give each entry of the flat factors its own unit, such that the Hessian's rows are alike (Ruiz, 2001)."""
+    space, here = problem.space, problem.here
+    problem.records["equilibrated"] = True
+    if not space.has_flat:
+        return
+    starts, x = space.widths.cumsum() - space.widths, on_host(space.pack(here.points)).astype(float)
+
+    def relative(units: np.ndarray) -> np.ndarray:
+        """Over the geometric mean of each factor. An entry that is not positive and finite gets 1."""
+        known = space.flat & (units > 0) & (units < np.inf)
+        logs = np.log(np.where(known, units, 1))
+        means = np.add.reduceat(logs, starts, -1) / np.add.reduceat(known, starts, -1).clip(1)
+        return np.where(known, np.exp(logs - means.repeat(space.widths, -1)), 1)
+
+    def is_uneven(units: np.ndarray) -> np.ndarray:
+        return ((units > _SPREAD) | (units < 1 / _SPREAD)).any(-1, keepdims=True)
+
+    def stiffness(units: np.ndarray) -> np.ndarray:
+        # As short as rounding allows, since the units may be far off.
+        size = np.sqrt(np.add.reduceat((x / units) ** 2, starts, -1) / space.widths)
+        reach = max(space.eps ** (2 / 3), 1e-8) * np.where(size > 0, size, 1).repeat(space.widths, -1)
+        step, square = beside(here.gradient, units * reach * space.flat), np.zeros_like(x)
+        for number in range(_SWEEP_PROBES):
+            near = problem.probe(space.retract(here.points, step * space.noise(step, number)))
+            square += (on_host(near.gradient - here.gradient) * units) ** 2
+        return relative(np.sqrt(square))
+
+    uneven = is_uneven(stiffness(np.ones_like(x)))
+    if not uneven.any():
+        return
+    units = np.maximum(relative(abs(x)), 1)
+    for _ in range(_SWEEPS):
+        rows = stiffness(units)
+        units = relative(units / np.sqrt(rows)).clip(1e-12, 1e12)
+        if not is_uneven(rows**2).any():
+            break
+    entries = beside(here.gradient, np.where(uneven, units, 1))
+    problem.scale = problem.scale._replace(entries=entries, largest=np.where(uneven, 0, problem.scale.largest))
+    calibrate(problem)
+
+
+def _rounding(problem: Problem, number: int) -> Row:
+    """A move of each entry by about a unit in its last place."""
+    x = problem.space.pack(problem.here.points)
+    return x * problem.space.noise(x, number) * problem.space.eps
+
+
+def measure_rounding(problem: Problem) -> None:
+    """Replace the estimates of rounding by what the cost and its gradient do when the last places of x change."""
+    space, here, records = problem.space, problem.here, problem.records
+    x, noise, floor = space.pack(here.points), 0.0, 0.0
+    for number in range(3):
+        near = problem.probe(space.unpack(x + 2 * _rounding(problem, number)))
+        noise = np.fmax(noise, abs(on_host(near.value) - records["cost"]))
+        floor = np.fmax(floor, residual_between(problem, near, here))
+    records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + _floor_at_origin(problem)
+    records["measured"] = True
+
+
+def has_kink(problem: Problem) -> np.ndarray:
+    """Whether the gradient jumps near the point. A smooth one changes in proportion to the move."""
+    space, here = problem.space, problem.here
+    reach = np.maximum(1e-5, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
+
+    def jump(step: Row) -> np.ndarray:
+        return residual_between(problem, *(problem.probe(space.retract(here.points, s)) for s in (step, -step)))
+
+    short = jump(step := random_step(problem, 0, reach))
+    return (short > jump(30 * step) / 3) & (short > problem.records["residual"] / 10)

@@ -1,0 +1,125 @@
+"""Making any cost evaluate any selection of its problems."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..manifolds import Stacks
+from .objective import Evaluation, Objective
+from .posing import Posed
+from .rows import put, take
+from .space import Space
+
+
+def generic_points(posed: Posed) -> Stacks:
+    """Points near the start that differ from problem to problem. At zeros or ones, whole terms of a cost can vanish."""
+    if not any(torch.equal(x[0], x[-1]) for x in posed.points):
+        return posed.points
+    space = Space(posed.objective.product, True, posed.points[0])
+    row = space.pack(posed.points)
+    sizes = space.norms(row, row) / np.sqrt(space.widths)
+    shares = np.random.default_rng(0).uniform(0.05, 0.1, sizes.shape)
+    return space.retract(posed.points, space.noise(row, 0) * space.spread(row, shares * np.where(sizes > 0, sizes, 1)))
+
+
+def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) -> bool:
+    """Whether a few problems, out of order, are what they were in the batch. A closure over their data fails this."""
+
+    def results(objective: Objective, points: Stacks, value: Tensor) -> list[Tensor]:
+        # A gradient by hand has a closure of its own.
+        return [value.reshape(-1), *(objective.evaluate(points).egrads if callable(objective.grad) else ())]
+
+    whole, last = results(objective, points, value), len(points[0]) - 1
+    # A cost that squeezes its axes fails on one problem alone.
+    for chosen in map(np.array, ([last, 0, last // 2, last][: 4 if last == 2 else 3], [last])):
+        part, some = objective.select(chosen), take(list(points), chosen)
+        try:
+            if (found := part.value(some)).shape != part.batch:
+                return False
+            if not all(agree(a, b[chosen]).all() for a, b in zip(results(part, some, found), whole, strict=True)):
+                return False
+        except Exception:
+            # The cost is the user's code, and may object to another batch size in any way.
+            return False
+    return True
+
+
+def agree(a: Tensor, b: Tensor) -> Tensor:
+    """Whether two results agree to rounding, for each problem at its own scale."""
+    a, b = (each.resolve_conj().reshape(len(each), -1).nan_to_num(0, 0, 0) for each in (a, b))
+    return (a - b).abs().amax(1) <= math.sqrt(torch.finfo(a.dtype).eps) * b.abs().amax(1)
+
+
+def require_independent(objective: Objective, points: Stacks) -> None:
+    """Refuse a batch in which moving some problems' points changes the others' costs."""
+    before = objective.value(points).reshape(-1)
+    if not agree(objective.value(points).reshape(-1), before).all():
+        # A random cost is reported as one.
+        return
+    space = Space(objective.product, True, points[0])
+    row = space.pack(points)
+    sizes, numbers = space.norms(row, row) / np.sqrt(space.widths), np.arange(len(row))
+    # Any two problems differ in some bit of their numbers.
+    for bit in range((len(row) - 1).bit_length()):
+        moving = (numbers >> bit) % 2 == 1
+        step = space.noise(row, 1) * space.spread(row, moving[:, None] * np.where(sizes > 0, sizes, 1) / 10)
+        still = np.flatnonzero(~moving)
+        moved = put(list(space.retract(points, step)), still, take(list(points), still))
+        if not agree(objective.value(moved).reshape(-1)[still], before[still]).all():
+            raise ValueError(
+                "The cost of one problem depends on the point of another; "
+                "reduce over every axis but the batch's, or return the sum to solve them as one problem"
+            )
+
+
+@dataclass(frozen=True)
+class WholeBatch:
+    """A cost that takes only its whole batch, or one problem with no batch axis. It is called once for each start."""
+
+    objective: Objective
+    #: Points for the problems that are not asked for, or None for one problem.
+    filler: Stacks | None
+    #: Each problem's place in the whole batch, plus the batch's size times the number of its start. They ascend.
+    problems: np.ndarray
+
+    @property
+    def preconditioned(self) -> bool:
+        return self.objective.preconditioned
+
+    def select(self, chosen: np.ndarray) -> "WholeBatch":
+        return dataclasses.replace(self, problems=self.problems[chosen])
+
+    def _places(self) -> list[np.ndarray]:
+        starts, places = np.divmod(self.problems, 1 if self.filler is None else len(self.filler[0]))
+        return np.split(places, np.flatnonzero(np.diff(starts)) + 1)
+
+    def _split(self, tensors: Stacks) -> list[Stacks]:
+        places = self._places()
+        parts = zip(*(tensor.split(list(map(len, places))) for tensor in tensors), strict=True)
+        if self.filler is None:
+            return [[each[0] for each in part] for part in parts]
+        return [put(list(self.filler), run, list(part)) for part, run in zip(parts, places, strict=True)]
+
+    def _join(self, results: Sequence[Stacks]) -> Stacks:
+        pairs = zip(results, self._places(), strict=True)
+        parts = [[each[None if self.filler is None else run] for each in result] for result, run in pairs]
+        return [torch.cat(each) for each in zip(*parts, strict=True)]
+
+    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
+        found = [self.objective.evaluate(part, second_order) for part in self._split(points)]
+        value, *egrads = self._join([[each.value, *each.egrads] for each in found])
+        products = [each.hessian for each in found if each.hessian is not None]
+
+        def hessian(vectors: Stacks) -> Stacks:
+            return self._join([product(u) for product, u in zip(products, self._split(vectors), strict=True)])
+
+        return Evaluation(value.reshape(-1), egrads, hessian if products else None)
+
+    def precondition(self, points: Stacks, vectors: Stacks) -> Stacks:
+        pairs = zip(self._split(points), self._split(vectors), strict=True)
+        return self._join([self.objective.precondition(*pair) for pair in pairs])

@@ -1,0 +1,112 @@
+"""When a descent ends.
+
+The gradient is judged against the least curvature that the recent steps met. Their ratio estimates the distance to the
+stationary point, and depends on no unit or offset of the cost. A softer direction may still be hidden; confirming.py
+looks for it.
+"""
+
+import math
+from typing import Any
+
+from .._jit import rule
+from .records import Exit
+
+# A measured curvature counts for less by these factors with each step, so that a far region is forgotten.
+_FORGET_SOFT, _FORGET_STIFF = 2.0, 0.9
+# The trials without progress that end a descent: these, and a quarter of those so far.
+_PATIENCE = 20
+# After so many tiny steps that do not lower the gradient, its rounding is worth three evaluations to measure.
+_JITTER = 4
+# So far above the rounding floor, a step that the method accepts is progress, even if the cost cannot show it.
+_ABOVE_FLOOR = 100
+# A second descent only has to show the cost at which it ends, once it is this near to a stationary point.
+_SECOND_TOL, _LOOSEST_SECOND_TOL = 1e-6, 1e-4
+# A tolerance within so many roundings, as the default of single precision is.
+_AT_ROUNDING = 20
+# A gain of so many roundings of the cost is plain to see.
+_VISIBLE = 100
+
+
+@rule
+def cost_change(p: Any, trial: Any) -> float:
+    """The change of cost over a step. Where rounding hides it, the slopes at both ends still give it."""
+    change = trial.cost - p.cost
+    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise
+    return (trial.slope + trial.end_slope) / 2 if abs(change) <= noise else change
+
+
+@rule
+def _exit(p: Any) -> int:
+    second = p.bar < math.inf
+    tol = min(p.tol, _LOOSEST_SECOND_TOL) if second else p.tol
+    if not math.isfinite(p.cost + p.residual):
+        return Exit.NOT_FINITE.value
+    if tol < _AT_ROUNDING * p.eps and p.decrement > _VISIBLE * p.eps * abs(p.cost) * p.softest:
+        # The cost is small enough to show the last digit of the point, so that digit is worth a step.
+        tol = 0.0
+    if p.residual <= tol * min(p.softest, 1.0) or (p.grad_norm <= p.gtol and not second):
+        return Exit.TOLERANCE.value
+    if second and p.residual <= _SECOND_TOL * p.softest and p.decrement <= p.softest * p.eps * abs(p.cost):
+        return Exit.TOLERANCE.value
+    if p.residual <= p.floor and not p.strict:
+        return Exit.ROUNDING.value
+    if p.spare_steps <= 0 if second else p.nit >= p.max_iter:
+        return Exit.MAX_ITER.value
+    if p.failed or p.idle > _PATIENCE + p.trials // 4:
+        return Exit.NO_PROGRESS.value
+    return Exit.JITTER.value if p.jitter > _JITTER and not p.measured else Exit.RUNNING.value
+
+
+@rule
+def begin(records: Any) -> int:
+    """Start a descent, and return how many problems need one."""
+    running = 0
+    for p in records:
+        p.best_cost, p.best_residual, p.idle, p.jitter = p.cost, p.residual, 0, 0
+        p.attempts, p.failed = 0, False
+        p.exit = _exit(p)
+        running += p.exit == Exit.RUNNING.value
+    return running
+
+
+@rule
+def advance(records: Any, trials: Any, orders: Any) -> int:
+    """Enter a trial that the method has ruled on, and return how many problems go on.
+
+    `orders` gets what the rows need: whether the step was accepted, the method's factor, and whether to go on.
+    """
+    running = 0
+    for index in range(len(records)):
+        p, trial = records[index], trials[index]
+        if p.exit == Exit.RUNNING.value:
+            p.nfev, p.trials, p.idle = p.nfev + 1, p.trials + 1, p.idle + 1
+            if p.accepted:
+                _move(p, trial)
+            p.exit = _exit(p)
+        else:
+            p.accepted, p.factor = False, 0
+        going = p.exit == Exit.RUNNING.value
+        orders[index, 0], orders[index, 1], orders[index, 2] = p.accepted, p.factor, going
+        running += going
+    return running
+
+
+@rule
+def _move(p: Any, trial: Any) -> None:
+    curvature = abs(trial.end_slope - trial.slope) / trial.length
+    if math.isfinite(curvature):
+        p.softest = min(curvature, max(_FORGET_SOFT * p.softest, p.eps * curvature))
+        p.stiffest = max(curvature, _FORGET_STIFF * p.stiffest)
+    p.cost, p.grad_norm, p.decrement, p.residual = trial.cost, trial.grad_norm, trial.decrement, trial.residual
+    if p.cost < p.bar and p.nit < p.max_iter:
+        p.nit, p.bar = p.nit + 1, math.inf
+    else:
+        p.spare_steps -= 1
+    if p.cost < p.best_cost - 4 * (p.noise + p.eps * abs(p.cost)):
+        p.best_cost, p.idle = p.cost, 0
+    if p.residual < 0.9 * p.best_residual:
+        p.best_residual, p.idle, p.jitter = p.residual, 0, 0
+    elif trial.length <= 10 * p.eps * p.unit:
+        p.jitter += 1
+    if p.residual > _ABOVE_FLOOR * p.floor:
+        p.idle = 0
