@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import ComplexEuclid
-from ..solvers import minimize
+from ..solvers import minimize, until_done
 from . import densities
 from .rotation import mean_outer, rotate
 
@@ -56,22 +56,20 @@ def _negative_log_likelihood(x: Tensor, z: Tensor, own: Tensor, other: Tensor, *
 
 def maximise_likelihood(z: Tensor, tol: float, max_iter: int) -> tuple[Tensor, ...]:
     """For white mixtures: the unmixing matrices, whether each converged, and its steps."""
-    w, nit = rotate(z)
-    running, converged = torch.arange(len(z), device=z.device), torch.zeros_like(nit, dtype=torch.bool)
     identity = torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
-    for _ in range(_FITS):
+
+    def fit(w: Tensor, converged: Tensor, nit: Tensor, z: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         if z.is_complex():
             # A source that is not circular is turned to lie along the real axis.
-            w[running] *= torch.exp(-0.5j * (w[running] @ z).square_().mean(2, True).angle())
-        terms, curvature = densities.fit(y := w[running] @ z)
+            w = w * torch.exp(-0.5j * (w @ z).square_().mean(2, True).angle())
+        terms, curvature = densities.fit(y := w @ z)
         coordinates, start = _Coordinates.given(curvature), identity.expand(len(y), -1, -1)
         args = (y, *coordinates, *terms)
         found = minimize(_negative_log_likelihood, start, _FREE, args=args, grad=True, tol=tol, max_iter=max_iter)
-        moved = (step := coordinates.unmixing(found.x, z.dtype)) @ w[running]
-        w[running] = moved / torch.linalg.vector_norm(moved, dim=2, keepdim=True)
-        unsettled = (step * (1 - identity)).abs().amax((1, 2)) > _SETTLED
-        converged[running], nit[running] = found.success & ~unsettled, nit[running] + found.nit
-        running, z = running[unsettled], z[unsettled]
-        if not len(running):
-            break
-    return w, converged, nit
+        moved = (step := coordinates.unmixing(found.x, z.dtype)) @ w
+        settled = (step * (1 - identity)).abs().amax((1, 2)) <= _SETTLED
+        moved = moved / torch.linalg.vector_norm(moved, dim=2, keepdim=True)
+        return (moved, found.success & settled, nit + found.nit), settled
+
+    w, nit = rotate(z)
+    return tuple(until_done(fit, (w, torch.zeros_like(nit, dtype=torch.bool), nit), (z,), _FITS)[0])

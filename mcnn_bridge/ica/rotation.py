@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import eigh, squared_modulus
+from ..solvers import until_done
 
 _MAX_STEPS, _SETTLED = 50, 0.03
 
@@ -28,18 +29,13 @@ def rotate(z: Tensor) -> tuple[Tensor, Tensor]:
     """The unitary matrices, by fixed-point iteration, and the steps that each took."""
     # This start turns with the data, so the answer does not depend on how the sources were mixed.
     w = eigh(mean_outer(z * squared_modulus(z).sum(1, True), z))[1].mH.resolve_conj()
-    pseudo, answer = mean_outer(z.conj(), z), w.clone()
-    running, nit = torch.arange(len(z), device=z.device), torch.zeros(len(z), dtype=torch.long, device=z.device)
-    last, going = z.real.new_zeros(len(z)), torch.ones_like(nit, dtype=torch.bool)
-    for _ in range(_MAX_STEPS):
-        left, _, right = torch.linalg.svd(_pull(w, z, pseudo))
-        before, w = w, torch.where(going[:, None, None], left @ right, w)
-        answer[running], nit[running] = w, nit[running] + going
-        change = (1 - squared_modulus((w * before.conj()).sum(2))).relu().amax(1).sqrt()
-        # Near a saddle the change is small too, but it grows.
-        going, last = going & ((change > _SETTLED) | (change > last)), change
-        if 2 * going.sum() <= len(going):
-            running, w, z, pseudo, last, going = (each[going] for each in (running, w, z, pseudo, last, going))
-        if not len(running):
-            break
-    return answer, nit
+    (w, _), nit = until_done(_step, (w, z.real.new_zeros(len(z))), (z, mean_outer(z.conj(), z)), _MAX_STEPS)
+    return w, nit
+
+
+def _step(before: Tensor, last: Tensor, z: Tensor, pseudo: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+    left, _, right = torch.linalg.svd(_pull(before, z, pseudo))
+    w = left @ right
+    change = (1 - squared_modulus((w * before.conj()).sum(2))).relu().amax(1).sqrt()
+    # Near a saddle the change is small too, but it grows.
+    return (w, change), (change <= _SETTLED) & (change <= last)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._linalg import squared_modulus
 from ..manifolds import UnitDeterminant
+from ..solvers import until_done
 from .rotation import mean_outer
 
 Score = Callable[[Tensor], Tensor]
@@ -44,22 +45,19 @@ def switching_score(y: Tensor) -> Tensor:
 def follow(rule: Rule, z: Tensor, score: Score, lr: float, tol: float, max_iter: int) -> tuple[Tensor, ...]:
     """The unmixing matrices, whether each converged, and its steps. One that diverges goes back to its best."""
     identity = torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
-    w = identity.repeat(len(z), 1, 1)
-    answer, best, least = w.clone(), w.clone(), z.real.new_full((len(z),), torch.inf)
-    running, nit = torch.arange(len(z), device=z.device), least.new_zeros(len(z), dtype=torch.long)
-    for step in range(max_iter + 1):
+
+    def step(w: Tensor, answer: Tensor, best: Tensor, least: Tensor, z: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
         y = w @ z
         relative = identity - mean_outer(score(y), y)
         # With the determinant fixed, the rule cannot answer a pull on the common scale.
         moving = _MANIFOLD.proju(identity, relative) if rule is _normalised else relative
         size = moving.abs().amax((1, 2))
-        sound = size < _DIVERGED
-        best[running] = torch.where((size < least[running])[:, None, None], w, best[running])
-        least[running], nit[running] = torch.fmin(size, least[running]), step
-        answer[running] = torch.where(sound[:, None, None], w, best[running])
-        if not (going := sound & (size > tol)).all():
-            running, w, z, relative = running[going], w[going], z[going], relative[going]
-        if not len(running):
-            break
-        w = rule(w, relative, lr)
-    return answer, least <= tol, nit
+        sound, best = size < _DIVERGED, torch.where((size < least)[:, None, None], w, best)
+        answer = torch.where(sound[:, None, None], w, best)
+        return (rule(w, relative, lr), answer, best, torch.fmin(size, least)), ~(sound & (size > tol))
+
+    w = identity.repeat(len(z), 1, 1)
+    (_, answer, _, least), steps = until_done(
+        step, (w, w, w, z.real.new_full((len(z),), torch.inf)), (z,), max_iter + 1
+    )
+    return answer, least <= tol, steps - 1

@@ -7,7 +7,7 @@ from .._linalg import real_inner
 from ..manifolds import ComplexCircle
 from ..nn import constrain
 from ..optim import ManifoldRMSprop
-from ..solvers import minimize
+from ..solvers import minimize, until_done
 from .wiring import Wiring
 
 _CIRCLE = ComplexCircle()
@@ -52,18 +52,14 @@ def alternate(target: Tensor, wiring: Wiring, generator: torch.Generator | None)
         residual = wiring.analog(phases) @ digital - target
         return real_inner(residual, residual, 2), wiring.entries(residual @ (2 * digital.mH))
 
-    phases, running = _random_phases(target, wiring, generator), torch.arange(len(target), device=target.device)
-    for _ in range(_ALTMIN_ROUNDS):
-        start, wanted = phases[running], target[running]
-        args = (least_squares(wiring.analog(start), wanted), wanted)
+    def turn(start: Tensor, target: Tensor) -> tuple[tuple[Tensor], Tensor]:
+        args = (least_squares(wiring.analog(start), target), target)
         found = minimize(
             misfit, start, _CIRCLE, args=args, grad=True, method="conjugate-gradient", tol=1e-4, max_iter=100
         )
-        phases[running] = found.x
-        running = running[misfit(start, *args)[0] - found.fun > _ALTMIN_CHANGE]
-        if not len(running):
-            break
-    return phases
+        return (found.x,), misfit(start, *args)[0] - found.fun <= _ALTMIN_CHANGE
+
+    return until_done(turn, (_random_phases(target, wiring, generator),), (target,), _ALTMIN_ROUNDS)[0][0]
 
 
 def train_network(target: Tensor, wiring: Wiring, generator: torch.Generator | None) -> Tensor:
