@@ -15,7 +15,20 @@ import scipy.optimize
 import torch
 from numpy.random import Generator
 
-from ..manifolds import ComplexCircle, ComplexEuclid, ComplexGrassmann, ComplexSphere, ComplexStiefel, UnitDeterminant
+from ..manifolds import (
+    ComplexCircle,
+    ComplexEuclid,
+    ComplexFixedRank,
+    ComplexFixedRankPSD,
+    ComplexGrassmann,
+    ComplexSphere,
+    ComplexStiefel,
+    HermitianPositiveDefinite,
+    SpecialUnitary,
+    SymmetricUnitary,
+    UnitDeterminant,
+    adapt,
+)
 from .problem import Problem, normal, product_manifold, reference_problem
 from .reference import Array, adjoint
 
@@ -171,6 +184,122 @@ def equaliser(rng: Generator, n: int) -> Recipe:
     return Recipe(lambda xp, w, a, b: _energy(xp, w @ a - b), (a, b), [(UnitDeterminant(), (n, n))], _energy(np, b))
 
 
+def _definite(rng: Generator, n: int) -> Array:
+    """Eigenvalues from 1 to 4."""
+    root = _conditioned(rng, n, n)
+    return adjoint(root) @ root
+
+
+def _trace_product(xp: Any, a: Any, b: Any) -> Any:
+    """Re tr(AᴴB)."""
+    return xp.sum(xp.real(xp.conj(a) * b))
+
+
+def geometric_mean(rng: Generator, n: int) -> Recipe:
+    """min tr(AX) + tr(BX⁻¹) over positive definite X, which is the geometric mean of A⁻¹ and B."""
+    a, b = _definite(rng, n), _definite(rng, n)
+    optimum = 2 * np.sqrt(np.linalg.eigvals(a @ b).real).sum()
+
+    def cost(xp: Any, x: Any, a: Any, b: Any) -> Any:
+        return _trace_product(xp, a, x) + _trace_product(xp, b, xp.linalg.inv(x))
+
+    return Recipe(cost, (a, b), [(HermitianPositiveDefinite(), (n, n))], optimum)
+
+
+def covariance_fit(rng: Generator, n: int) -> Recipe:
+    """min ‖X − B‖² over positive definite X, which is the Hermitian part of B if that is definite."""
+    noise = normal(rng, n, n) / np.sqrt(n)
+    skew, definite = noise - adjoint(noise), np.eye(n) + _definite(rng, n) / 4
+    return Recipe(_distance, (definite + skew,), [(HermitianPositiveDefinite(), (n, n))], _energy(np, skew))
+
+
+def _distance(xp: Any, x: Any, b: Any) -> Any:
+    return _energy(xp, x - b)
+
+
+def gate_fidelity(rng: Generator, n: int) -> Recipe:
+    """max abs(tr(AᴴX))² over det X = 1, which is the polar factor of A, at any of n phases."""
+    a = _conditioned(rng, n, n)
+    optimum = -(np.linalg.norm(a, "nuc") ** 2)
+    return Recipe(lambda xp, x, a: -_energy(xp, xp.sum(xp.conj(a) * x)), (a,), [(SpecialUnitary(), (n, n))], optimum)
+
+
+def special_procrustes(rng: Generator, n: int) -> Recipe:
+    """min ‖XA − B‖² over det X = 1, where the best unitary X has that determinant."""
+    a, turn = _conditioned(rng, n, n), _orthonormal(rng, n, n)
+    b = turn / np.linalg.det(turn) ** (1 / n) @ _definite(rng, n) @ np.linalg.inv(adjoint(a))
+    optimum = _energy(np, a) + _energy(np, b) - 2 * np.linalg.norm(b @ adjoint(a), "nuc")
+    return Recipe(lambda xp, x, a, b: _energy(xp, x @ a - b), (a, b), [(SpecialUnitary(), (n, n))], optimum)
+
+
+def takagi(rng: Generator, n: int) -> Recipe:
+    """max Re tr(AᴴX) over symmetric unitary X, which is the nuclear norm of a symmetric A."""
+    turn, values = _orthonormal(rng, n, n), np.linspace(1, 2, n)
+    factors = [(SymmetricUnitary(), (n, n))]
+    return Recipe(lambda xp, x, a: -_trace_product(xp, a, x), (turn * values @ turn.T,), factors, -values.sum())
+
+
+def symmetric_procrustes(rng: Generator, n: int) -> Recipe:
+    """min ‖XA − B‖² over symmetric unitary X, as for a reciprocal surface that is to map A to B."""
+    a, turn = _conditioned(rng, n, n), _orthonormal(rng, n, n)
+    b = turn @ turn.T @ a + normal(rng, n, n) / (4 * np.sqrt(n))
+    optimum = _energy(np, a) + _energy(np, b) - np.linalg.norm(b @ adjoint(a) + a.conj() @ b.T, "nuc")
+    return Recipe(lambda xp, x, a, b: _energy(xp, x @ a - b), (a, b), [(SymmetricUnitary(), (n, n))], optimum)
+
+
+def _rank(n: int) -> int:
+    return max(1, n // 6)
+
+
+def _gram(xp: Any, left: Any, right: Any) -> Any:
+    return left @ xp.conj(right).T
+
+
+def low_rank_fit(rng: Generator, n: int) -> Recipe:
+    """min ‖L Rᴴ − A‖², which leaves the small singular values of A."""
+    square, _ = _gapped(rng, n, _rank(n))
+    a = square @ _orthonormal(rng, n, n)
+    optimum = np.square(np.linalg.svd(a, compute_uv=False)[_rank(n) :]).sum()
+    factors = [(ComplexFixedRank(n), (2 * n, _rank(n)))]
+    return Recipe(lambda xp, x, a: _energy(xp, _gram(xp, x[:n], x[n:]) - a), (a,), factors, optimum)
+
+
+def reduced_rank_regression(rng: Generator, n: int) -> Recipe:
+    """min ‖A L Rᴴ − B‖², which is the fit above within the range of A."""
+    a, (square, _) = _conditioned(rng, 2 * n, n), _gapped(rng, n, _rank(n))
+    b = np.linalg.qr(a)[0] @ square
+    optimum = np.square(np.linalg.eigvalsh(square)[: -_rank(n)]).sum()
+    factors = [(ComplexFixedRank(n), (2 * n, _rank(n)))]
+    return Recipe(lambda xp, x, a, b: _energy(xp, _gram(xp, a @ x[:n], x[n:]) - b), (a, b), factors, optimum)
+
+
+def low_rank_covariance(rng: Generator, n: int) -> Recipe:
+    """min ‖Y Yᴴ − A‖², which leaves the small eigenvalues of A."""
+    a, _ = _gapped(rng, n, _rank(n))
+    optimum = np.square(np.linalg.eigvalsh(a)[: -_rank(n)]).sum()
+    factors = [(ComplexFixedRankPSD(), (n, _rank(n)))]
+    return Recipe(lambda xp, y, a: _energy(xp, _gram(xp, y, y) - a), (a,), factors, optimum)
+
+
+def signal_covariance(rng: Generator, n: int) -> Recipe:
+    """min ‖A Y Yᴴ Aᴴ − B‖²: the covariance of a few sources, seen through a known array."""
+    a, (square, _) = _conditioned(rng, 2 * n, n), _gapped(rng, n, _rank(n))
+    basis = np.linalg.qr(a)[0]
+    optimum = np.square(np.linalg.eigvalsh(square)[: -_rank(n)]).sum()
+    data, factors = (a, basis @ square @ adjoint(basis)), [(ComplexFixedRankPSD(), (n, _rank(n)))]
+    return Recipe(lambda xp, y, a, b: _energy(xp, _gram(xp, a @ y, a @ y) - b), data, factors, optimum)
+
+
+def unequal_powers(rng: Generator, n: int) -> Recipe:
+    """min ‖x − b‖² + ‖t − c‖² with a modulus for each entry of x, and a real unit t: a product with geoopt's sphere."""
+    radii, c = rng.uniform(0.7, 1.4, n), rng.normal(size=n)
+    b = radii * rng.uniform(1.5, 2, n) * np.exp(2j * np.pi * rng.random(n))
+    c *= 2 / np.linalg.norm(c)
+    factors = [(ComplexCircle(radii), (n,)), (geoopt.Sphere(), (n,))]
+    optimum = np.square(np.abs(b) - radii).sum() + 1
+    return Recipe(lambda xp, x, t, b, c: _energy(xp, x - b) + _energy(xp, t - c), (b, c), factors, optimum)
+
+
 CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
     recipe.__name__.replace("_", "-"): recipe
     for recipe in (
@@ -188,6 +317,17 @@ CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
         singular_pair,
         whitening,
         equaliser,
+        geometric_mean,
+        covariance_fit,
+        gate_fidelity,
+        special_procrustes,
+        takagi,
+        symmetric_procrustes,
+        low_rank_fit,
+        reduced_rank_regression,
+        low_rank_covariance,
+        signal_covariance,
+        unequal_powers,
     )
 }
 
@@ -208,7 +348,7 @@ def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
     cost, data, factors, optimum = recipe
     manifolds = tuple(manifold for manifold, _ in factors)
     generator = torch.Generator().manual_seed(seed)
-    start = [manifold.random(shape, dtype=torch.complex128, generator=generator).numpy() for manifold, shape in factors]
+    start = [adapt(m).random(shape, dtype=torch.complex128, generator=generator).numpy() for m, shape in factors]
     product, tensors = product_manifold(manifolds, start), [torch.from_numpy(array) for array in data]
 
     @pymanopt.function.autograd(product)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from ..solvers import check_gradient
+from ..diagnostics import check_gradient
+from ..manifolds import adapt
 from .contenders import CONTENDERS, Contender, Scales, Trace, solve_classically
 from .problem import Points, Problem
 from .report import Outcome, Report, Run
@@ -75,7 +76,7 @@ def compare(
             cost,
             gap,
             tolerance,
-            distance=distance(trace.points, best, symmetries) if math.isfinite(violation) else math.nan,
+            distance=distance(problem, trace.points, best, symmetries) if math.isfinite(violation) else math.nan,
             grad_norm=problem.slope(trace.points),
             constraint_error=violation,
             iterations=len(trace.costs) - 1,
@@ -132,6 +133,6 @@ def _gradient_error(problem: Problem, points: Points) -> float:
     with torch.enable_grad():
         egrads = torch.autograd.grad(problem.cost(*tensors), tensors, materialize_grads=True)
     triples = zip(problem.manifolds, tensors, egrads, strict=True)
-    ours = [manifold.egrad2rgrad(x.detach(), egrad).numpy(force=True) for manifold, x, egrad in triples]
+    ours = [adapt(manifold).egrad2rgrad(x.detach(), egrad).numpy(force=True) for manifold, x, egrad in triples]
     difference = problem.reference.riemannian_gradient(points) - ours
     return float(problem.reference.manifold.norm(points, difference)) / (problem.slope(points) or 1.0)

@@ -14,6 +14,7 @@ import pymanopt
 import torch
 from torch import Tensor
 
+from ..manifolds import adapt
 from ..optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD
 from ..solvers import METHODS, minimize
 from .problem import Points, Problem, reference_problem
@@ -106,13 +107,16 @@ class Stepper(Contender):
     build: Callable[[list[Tensor], Scales], torch.optim.Optimizer]
     #: The factor by which the learning rate falls over the whole run.
     decay: float = 1.0
+    steps: int = _STEPS
 
     def solve(self, problem: Problem, scales: Scales) -> Trace:
         points = [
-            geoopt.ManifoldParameter(point, manifold=manifold)
+            geoopt.ManifoldParameter(point, manifold=manifold if manifold.check_point(point) else adapt(manifold))
             for point, manifold in zip(problem.tensors(problem.start), problem.manifolds, strict=True)
         ]
         optimizer, costs = self.build(list(points), scales), []
+        # The gap goes as the square of the gradient.
+        enough = scales.slope * math.sqrt(self.tolerance / TOLERANCE)
 
         def closure() -> float:
             optimizer.zero_grad()
@@ -120,9 +124,9 @@ class Stepper(Contender):
             value.backward()
             return value.item()
 
-        for step in range(_STEPS + 1):
+        for step in range(self.steps + 1):
             costs.append(closure())
-            if step == _STEPS or (step % _CHECK_EVERY == 0 and not _slope(points) > scales.slope):
+            if step == self.steps or (step % _CHECK_EVERY == 0 and not _slope(points) > enough):
                 break
             if not self._advance(optimizer, closure):
                 break
@@ -131,7 +135,7 @@ class Stepper(Contender):
     def _advance(self, optimizer: Any, closure: Callable[[], float]) -> bool:
         optimizer.step()
         for group in optimizer.param_groups:
-            group["lr"] *= self.decay ** (1 / _STEPS)
+            group["lr"] *= self.decay ** (1 / self.steps)
         return True
 
 
@@ -151,13 +155,30 @@ def _slope(points: list[Any]) -> float:
 
 
 def _with_momentum(kind: Any) -> Any:
-    return lambda points, scales: kind(points, lr=0.7 / scales.curvature, momentum=0.6)
+    def build(points: list[Any], scales: Scales) -> Any:
+        optimizer = kind(points, lr=0.7 / scales.curvature, momentum=0.6)
+        for p in points:
+            if not adapt(p.manifold).euclidean_metric:
+                # geoopt would start it at the Euclidean gradient, which may be of any length in another metric.
+                optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
+        return optimizer
+
+    return build
 
 
-def _adaptive(kind: Any, rate: float, **options: Any) -> Any:
+@torch.no_grad()
+def _entry(p: Any, scales: Scales) -> float:
+    """The size of one entry of `p`, in its manifold's metric."""
+    if adapt(p.manifold).euclidean_metric:
+        return scales.entry
+    return math.sqrt(adapt(p.manifold).inner(p, p).sum() / p.numel())
+
+
+def _adaptive(kind: Any, rate: float, relative_rate: float, **options: Any) -> Any:
     def build(points: list[Any], scales: Scales) -> Any:
         # Where steps are relative to the point, a long one can land on a singular matrix.
-        groups = [{"params": [p], "lr": scales.entry * (rate if p.manifold.euclidean_metric else 0.2)} for p in points]
+        rates = [_entry(p, scales) * (rate if adapt(p.manifold).euclidean_metric else relative_rate) for p in points]
+        groups = [{"params": [p], "lr": lr} for p, lr in zip(points, rates, strict=True)]
         return kind(groups, eps=scales.slope * 1e-3, **options)
 
     return build
@@ -166,7 +187,7 @@ def _adaptive(kind: Any, rate: float, **options: Any) -> Any:
 def _geoopt_adam(points: list[Any], scales: Scales) -> Any:
     def rate(p: Any) -> float:
         # It keeps one second moment for a whole point, so its rate is a length and not the change of one entry.
-        return 0.2 * scales.entry * math.sqrt(math.prod(p.shape[p.dim() - p.manifold.ndim :]))
+        return 0.2 * _entry(p, scales) * math.sqrt(math.prod(p.shape[p.dim() - p.manifold.ndim :]))
 
     groups = [{"params": [p], "lr": rate(p)} for p in points]
     return geoopt.optim.RiemannianAdam(groups, betas=(0.7, 0.999), eps=scales.slope * 1e-3)
@@ -181,9 +202,13 @@ def _line_search(points: list[Tensor], scales: Scales) -> Any:
 CONTENDERS: list[Contender] = [
     *(Minimizer("mcnn_bridge", f"minimize {method}", method) for method in METHODS),
     Stepper("mcnn_bridge", "ManifoldSGD", _with_momentum(ManifoldSGD)),
-    Stepper("mcnn_bridge", "ManifoldAdagrad", _adaptive(ManifoldAdagrad, 1.0), tolerance=1e-6),
-    Stepper("mcnn_bridge", "ManifoldRMSprop", _adaptive(ManifoldRMSprop, 0.2), decay=1e-5, tolerance=1e-6),
-    Stepper("mcnn_bridge", "ManifoldAdam", _adaptive(ManifoldAdam, 0.2, betas=(0.7, 0.999)), decay=0.1, tolerance=1e-6),
+    Stepper("mcnn_bridge", "ManifoldAdagrad", _adaptive(ManifoldAdagrad, 1.0, 0.3), tolerance=1e-6),
+    Stepper(
+        "mcnn_bridge", "ManifoldRMSprop", _adaptive(ManifoldRMSprop, 0.2, 0.13), decay=1e-5, steps=300, tolerance=1e-6
+    ),
+    Stepper(
+        "mcnn_bridge", "ManifoldAdam", _adaptive(ManifoldAdam, 0.2, 0.15, betas=(0.7, 0.999)), decay=0.1, tolerance=1e-6
+    ),
     Stepper("geoopt", "RiemannianSGD", _with_momentum(geoopt.optim.RiemannianSGD)),
     Stepper("geoopt", "RiemannianAdam", _geoopt_adam, decay=0.1, tolerance=1e-6),
     LineSearcher("geoopt", "RiemannianLineSearch", _line_search),

@@ -36,6 +36,7 @@ _ON_MATRICES: dict[str, Alignment] = {
     "phases of rows": _turn(-1),
 }
 _ALIGNMENTS = {**_ON_MATRICES, "global phase": _turn(None), "none": _stay}
+_FACTORS = "choice of factors"
 _SHARED = {"the same phase": 1, "the opposite phase": -1}
 
 
@@ -56,7 +57,10 @@ def find_symmetries(problem: Problem, points: Points) -> list[str]:
         moved = _aligned(points, targets, [names.get(index, "none") for index in range(len(points))])
         return problem.violation(moved) < 1e-9 and abs(problem.value(moved) - value) <= tolerance
 
-    found = [next((name for name in _ALIGNMENTS if keeps({index: name})), "none") for index in range(len(points))]
+    found = [
+        _FACTORS if hasattr(factor, "matrix") else next((name for name in _ALIGNMENTS if keeps({index: name})), "none")
+        for index, factor in enumerate(problem.reference.manifold.manifolds)
+    ]
     for first, second in itertools.combinations(range(len(points)), 2):
         for name in _SHARED:
             if found[first] == found[second] == "none" and keeps({first: "shared phase", second: name}):
@@ -76,7 +80,8 @@ def _aligned(points: Points, targets: Points, symmetries: list[str]) -> Points:
     return aligned
 
 
-def distance(points: Points, targets: Points, symmetries: list[str]) -> float:
-    """The Frobenius distance, after `points` are aligned with `targets`."""
-    pairs = zip(_aligned(points, targets, symmetries), targets, strict=True)
-    return float(np.linalg.norm([np.linalg.norm(point - target) for point, target in pairs]))
+def distance(problem: Problem, points: Points, targets: Points, symmetries: list[str]) -> float:
+    """The Frobenius distance, after `points` are aligned with `targets`. Factors count by their product."""
+    triples = zip(problem.reference.manifold.manifolds, _aligned(points, targets, symmetries), targets, strict=True)
+    differences = [m.matrix(a) - m.matrix(b) if hasattr(m, "matrix") else a - b for m, a, b in triples]
+    return float(np.linalg.norm(list(map(np.linalg.norm, differences))))
