@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import mcnn_bridge as mcnn
 
@@ -49,6 +50,22 @@ def orthonormality_error(matrix):
     a = array(matrix).astype(complex)
     a = a if a.shape[-2] <= a.shape[-1] else a.swapaxes(-1, -2)
     return np.abs(a @ a.conj().swapaxes(-1, -2) - np.eye(a.shape[-2])).max()
+
+
+def largest_tensor(call):
+    """The most entries in a tensor that `call` makes."""
+    sizes = [0]
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            parts = result if isinstance(result, tuple) else [result]
+            sizes.extend(part.numel() for part in parts if torch.is_tensor(part))
+            return result
+
+    with Watch():
+        call()
+    return max(sizes)
 
 
 def examples(page):

@@ -5,7 +5,7 @@ from .exponential import matrix_exp
 from .hermitian import cholesky, eigh, hermitian_part, is_finite
 from .logarithm import DERIVATIVE_ORDERS, exp_differences, gram_log, unitary_eig, unitary_log
 from .polar import polar_factor
-from .precision import at_full_precision, full_precision, is_precision_lowered
+from .precision import SINGLE, InDouble, at_full_precision, full_precision, is_precision_lowered
 from .products import add_product, add_times_small, gram_excess, product, small_product
 from .qr import householder_factor, qr_factor
 from .real import (
@@ -24,6 +24,8 @@ from .real import (
 
 __all__ = [
     "DERIVATIVE_ORDERS",
+    "SINGLE",
+    "InDouble",
     "add_product",
     "add_times_small",
     "as_real",

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from .._arrays import in_precision
+from .._arrays import in_precision, is_inexact
 from .._torch import (
     constant_when_compiled,
     get_fp32_precision,
@@ -21,7 +22,7 @@ from .._torch import (
 
 _BACKENDS = ("cuda", "mkldnn")
 _EXACT = ("none", "ieee")
-_SINGLE = (torch.float32, torch.complex64)
+SINGLE = (torch.float32, torch.complex64)
 
 
 class _ExactProducts:
@@ -77,6 +78,19 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+class InDouble(TorchFunctionMode):
+    """A block in which every operation takes even single-precision tensors as double."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs or {}))
+        result = func(*args, **kwargs)
+        return _widened(result) if isinstance(result, Tensor) else result
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return in_precision(tensor, torch.float64) if is_inexact(tensor) else tensor
+
+
 def at_full_precision(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`function` of tensors of one precision, with neither its value nor its derivatives lowered."""
     tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
@@ -84,8 +98,8 @@ def at_full_precision(function: Callable[..., Any], *args: Any, **kwargs: Any) -
     if not recorded:
         with full_precision():
             return function(*args, **kwargs)
-    if tensors[0].dtype not in _SINGLE:
+    if tensors[0].dtype not in SINGLE:
         return function(*args, **kwargs)
     # A backward pass or a compiled graph runs after any block has ended. No setting touches double precision.
-    args, kwargs = tree_map_only(Tensor, lambda each: in_precision(each, torch.float64), (args, kwargs))
+    args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs))
     return tree_map_only(Tensor, lambda each: in_precision(each, torch.float32), function(*args, **kwargs))

@@ -1,5 +1,6 @@
 """What every manifold must satisfy, checked at random points."""
 
+import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._linalg import full_precision, real_inner
+from .._linalg import full_precision, real_inner, real_norm
 from ..manifolds import Manifold, ManifoldLike, adapt, as_manifold
 from .hessian import check_hessian
 
@@ -71,6 +72,8 @@ class _Checks:
         square, product = m.inner(x, u, u), m.inner(x, u, v)
         if square.is_complex() or square.shape != x.shape[: x.dim() - m.ndim]:
             raise ValueError(f"inner must give a real number for each point, not {square.dtype} {tuple(square.shape)}")
+        if m.inner(x, u, u, keepdim=True).shape != square.shape + (1,) * m.ndim:
+            raise ValueError("with keepdim=True, inner must keep an axis of one for each of the last ndim")
         yield "inner is not positive", square, square.abs()
         yield "inner is not symmetric", square + product, square + m.inner(x, v, u)
         yield "inner is not linear", m.inner(x, u, 3 * u + v), 3 * square + product
@@ -172,13 +175,16 @@ def check_manifold(
     generator = generator or torch.Generator(device or torch.get_default_device()).manual_seed(0)
     options: dict[str, Any] = {"dtype": dtype, "device": generator.device, "generator": generator}
     x = manifold.random(shape, **options).data
-    # Steps of about a fifth of the point's size.
-    size = x.abs().square().mean().sqrt().item() or 1.0
-    checks = _Checks(manifold, x, torch.randn(3, *shape, **options) * (size / 5))
+    # Where projx clamps to a region, random points lie on its rim, and differences across that are not derivatives.
+    x = x / 2 if _equal(manifold.projx(x / 2), x / 2) else x
+    # Steps of about a fifth of each point's size.
+    size = real_norm(x, manifold.ndim, keepdim=True) / math.sqrt(math.prod(shape[len(shape) - manifold.ndim :]))
+    checks = _Checks(manifold, x, torch.randn(3, *shape, **options) * (torch.where(size > 0, size, 1) / 5))
 
     faults, passed = {}, []
     for part, (laws, rests_on) in _PARTS.items():
-        if set(rests_on) <= set(passed):
+        # Isolated points have no tangent vectors to check the rest on.
+        if set(rests_on) <= set(passed) and not ("projection" in passed and manifold.dim(x) == 0):
             try:
                 fault = next((words for words, a, b in laws(checks) if not _equal(a, b)), None)
             except NotImplementedError as error:

@@ -151,7 +151,7 @@ class Adapter(Manifold):
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         ok, reason = self.geometry._check_shape(shape, name)
-        return ok, reason and reason.replace(repr(self.geometry), repr(self))
+        return ok, None if ok else reason.replace(repr(self.geometry), repr(self))
 
     def _dtype_fault(self, x: Tensor) -> str | None:
         if isinstance(x, Tensor) and x.is_complex() and x.dtype not in self.dtypes:

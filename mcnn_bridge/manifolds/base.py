@@ -61,9 +61,7 @@ class Manifold(Interface):
 
     def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
         """The Riemannian gradient at `x`, from torch's `.grad`."""
-        if not self.euclidean_metric:
-            raise NotImplementedError(f"{self.name} has a metric of its own, so it must define egrad2rgrad too")
-        return self.proju(x, u)
+        raise NotImplementedError(f"{self.name} has a metric of its own, so it must define egrad2rgrad too")
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         """Carry `v` from `x` to `y`. By default it is projected."""
@@ -105,6 +103,7 @@ class Manifold(Interface):
             x, ehess + connection.bending(self, x, egrad, u, self.euclidean_metric)
         )
 
+    @guarded
     def lower(self, x: Tensor, u: Tensor) -> Tensor:
         """The inverse of `egrad2rgrad`: a C with Re tr(CᴴV) = ⟨U, V⟩ for every tangent V."""
         return u if self.euclidean_metric else connection.lowered(self, x, broadcast_over(x, u))
@@ -174,6 +173,7 @@ class Manifold(Interface):
             vector.copy_(self.transp(x, y, vector))
         x.copy_(y)
 
+    @guarded
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
         """A solver's move along the tangent part of `u`: `retr`, through the kernels of `step_`."""
         self.step_(y := x.clone(), u, 1.0)
@@ -252,6 +252,13 @@ class Manifold(Interface):
         if (normal <= atol + rtol * real_norm(u, self.ndim)).all():
             return True, None
         return False, f"the normal part has length {normal.max().item():.2g}"
+
+
+def hessian_of(manifold: Manifold, x: Tensor, egrad: Tensor) -> HessianMap:
+    """`hessian_map`, unless a subclass has given its Hessian as `ehess2rhess`."""
+    if type(manifold).ehess2rhess is Manifold.ehess2rhess:
+        return manifold.hessian_map(x, egrad)
+    return lambda u, ehess: manifold.ehess2rhess(x, egrad, ehess, u)
 
 
 def broadcast_over(x: Tensor, u: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._linalg import real_inner, real_norm
 from .base import Manifold, broadcast_over
+from .subclassing import unguarded
 
 
 class EmbeddedManifold(Manifold):
@@ -36,6 +37,10 @@ class EmbeddedManifold(Manifold):
 
     def norm(self, x: Tensor, u: Tensor, *, keepdim: bool = False) -> Tensor:
         return real_norm(broadcast_over(x, u), self.ndim, keepdim)
+
+    @unguarded
+    def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.proju(x, u)
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
         return self.projx(x + u)

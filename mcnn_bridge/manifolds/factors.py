@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import identity_like, polar_factor, real_norm, rescaled
+from .._torch import is_transformed
 
 
 def gram(factor: Tensor) -> Tensor:
@@ -27,12 +28,12 @@ def is_deficient(factor: Tensor) -> Tensor:
 def with_full_rank(factor: Tensor) -> Tensor:
     """`factor`, with its singular values raised by a hundredth of its norm if it is deficient."""
     deficient = is_deficient(factor)
-    if not factor.is_meta and not deficient.any():
+    if not (factor.is_meta or is_transformed()) and not deficient.any():
         return factor
     size = real_norm(factor.detach(), 2, keepdim=True)
     return factor + deficient * torch.where(size == 0, 1, size / 100) * polar_factor(factor.detach())
 
 
 def rank_error(factor: Tensor) -> Tensor:
-    """1 for a deficient factor, NaN for one that is not finite, and otherwise 0."""
-    return real_norm(factor - factor, 2) + is_deficient(factor)[..., 0, 0]
+    """1 for a zero column, where the metric fails. Any other finite factor is within rounding of full rank."""
+    return real_norm(factor - factor, 2) + (factor == 0).all(-2).any(-1)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import complex_dtype
+from .._linalg import SINGLE, complex_dtype
 from .compile_guard import guard_compiled_steps
 
 Verdict = tuple[bool, str | None]
@@ -21,6 +21,7 @@ class Interface(geoopt.Manifold):
     dtypes: tuple[torch.dtype, ...] = COMPLEX
     # geoopt's samplers run at half the temperature on complex tensors. This makes them refuse.
     reversible = False
+    _holds_single = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Here, unpickling passes too, and importing the package changes nothing.
@@ -36,6 +37,18 @@ class Interface(geoopt.Manifold):
         complete = not own or own[0].__module__.startswith(__package__) or (len(own) == 1 and settings)
         #: Equal for manifolds that are interchangeable.
         self.identity: Hashable = (type(self), *map(_hashable, settings.values())) if complete else object()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._notice(value)
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        self._notice(tensor)
+        super().register_buffer(name, tensor, persistent)
+
+    def _notice(self, value: Any) -> None:
+        if isinstance(value, Tensor) and value.dtype in SINGLE:
+            vars(self)["_holds_single"] = True
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import cholesky, gram_log, hermitian_part, identity_like, matrix_exp, polar_factor, real_inner, real_norm
+from .._torch import is_transformed
 from .base import HessianMap, Manifold, broadcast_over, identities
 from .interface import check_square
 
@@ -48,7 +49,7 @@ class HermitianPositiveDefinite(Manifold):
         """The Hermitian part of `x`. If that is not positive definite, its eigenvalues' moduli, kept from zero."""
         x = hermitian_part(x)
         indefinite, identity = _is_indefinite(x), identity_like(x)
-        if not x.is_meta and not indefinite.any():
+        if not (x.is_meta or is_transformed()) and not indefinite.any():
             return x.contiguous()
         modulus = hermitian_part(polar_factor(torch.where(indefinite, x, identity)).mH @ x)
         size = real_norm(x, 2, keepdim=True)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .base import Manifold
+from .base import Manifold, hessian_of
 
 #: One tensor for each stack. A stack of several factors has their axis just before those of one factor.
 Stacks: TypeAlias = Sequence[Tensor]
@@ -81,5 +81,5 @@ class Product:
         return [m.transp(*each) for m, *each in zip(self.manifolds, x, y, v, strict=True)]
 
     def hessian_map(self, x: Stacks, egrad: Stacks) -> Callable[[Stacks, Stacks], Stacks]:
-        maps = [m.hessian_map(*each) for m, *each in zip(self.manifolds, x, egrad, strict=True)]
+        maps = [hessian_of(*each) for each in zip(self.manifolds, x, egrad, strict=True)]
         return lambda u, ehess: [convert(*each) for convert, *each in zip(maps, u, ehess, strict=True)]

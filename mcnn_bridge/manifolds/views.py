@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._linalg import as_real, squared_modulus, trailing_axes
 from .adapter import adapt
-from .base import HessianMap, Manifold, broadcast_over
+from .base import HessianMap, Manifold, broadcast_over, hessian_of
 from .embedded import EmbeddedManifold
 from .interface import REAL, Verdict
 
@@ -80,7 +80,7 @@ class _View(Manifold):
         return self._through(self.base.lower, x, u)
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
-        convert = self.base.hessian_map(self._unwrap(x), self._unwrap(egrad))
+        convert = hessian_of(self.base, self._unwrap(x), self._unwrap(egrad))
         return lambda u, ehess: self._through(convert, u, ehess)
 
     def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
@@ -234,5 +234,5 @@ class KernelView(_View):
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         if tuple(shape[-self.ndim :]) == self.shape:
-            return self.base._check_shape(self._base_shape(tuple(shape)), name)
+            return self.base._check_shape(self._base_shape(tuple(shape)), "the kernel as (groups, out, in · k)")
         return False, f"{self!r} takes kernels of shape {self.shape}, but {name} has shape {tuple(shape)}"

@@ -60,9 +60,9 @@ class Loop:
             problem.here = choose(records["accepted"], ruling.accepted, trial, before)
             if self.observe(problem):
                 self.interrupted = Exit.STOPPED
-            if not running:
-                return
-            state = method.update(problem, state, before, moved, ruling)
+            # A memory learns from the last step too.
+            if running or problem.memory is not None:
+                state = method.update(problem, state, before, moved, ruling)
             if running <= _DROP_AT * len(records):
                 return problem.on_some(orders[:, 2] > 0, self._iterate, state, trials)
             if running < len(records):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
-from .._torch import tree_map_only
+from .._linalg import InDouble
 from ..manifolds import Manifold, Product, Stacks, adapt, as_manifold
 from .objective import Objective, UserFunction
 
@@ -144,23 +143,12 @@ class _OnCopies:
         return self.cost(*(x.clone() for x in arguments[: self.count]), *arguments[self.count :])
 
 
-class _InDouble(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs or {}))
-        result = func(*args, **kwargs)
-        return _widened(result) if isinstance(result, Tensor) else result
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return in_precision(tensor, torch.float64) if is_inexact(tensor) else tensor
-
-
 def _doubled(objective: Objective) -> Objective:
     """`objective`, with even the single-precision data in its functions' closures taken as double."""
 
     def doubled(function: Any) -> Any:
         def call(*args: Any) -> Any:
-            with _InDouble():
+            with InDouble():
                 return function(*args)
 
         return call if callable(function) else function

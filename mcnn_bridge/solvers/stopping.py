@@ -13,7 +13,7 @@ from .records import Exit
 
 # A measured curvature counts for less by these factors with each step, so that a far region is forgotten.
 _FORGET_SOFT, _FORGET_STIFF = 2.0, 0.9
-# The trials without progress that end a descent: these, and a quarter of those so far.
+# The trials without progress that end a descent: these, and a quarter of the steps so far.
 _PATIENCE = 20
 # After so many tiny steps that do not lower the gradient, its rounding is worth three evaluations to measure.
 _JITTER = 4
@@ -52,7 +52,7 @@ def _exit(p: Any) -> int:
         return Exit.ROUNDING.value
     if p.spare_steps <= 0 if second else p.nit >= p.max_iter:
         return Exit.MAX_ITER.value
-    if p.failed or p.idle > _PATIENCE + p.trials // 4:
+    if p.failed or p.idle > _PATIENCE + p.nit // 4:
         return Exit.NO_PROGRESS.value
     return Exit.JITTER.value if p.jitter > _JITTER and not p.measured else Exit.RUNNING.value
 
@@ -108,5 +108,5 @@ def _move(p: Any, trial: Any) -> None:
         p.best_residual, p.idle, p.jitter = p.residual, 0, 0
     elif trial.length <= 10 * p.eps * p.unit:
         p.jitter += 1
-    if p.residual > _ABOVE_FLOOR * p.floor:
+    if p.best_residual > _ABOVE_FLOOR * p.floor:
         p.idle = 0

@@ -85,6 +85,10 @@ def test_every_exported_manifold_has_a_case():
 
 @over_cases
 class TestEveryManifold:
+    def test_check_manifold_passes_every_part(self, manifold, shape):
+        report = mcnn.check_manifold(manifold, shape)
+        assert report.ok and len(report.passed) == (9 if has_geodesics(manifold) else 7), report
+
     def test_points_and_tangent_vectors(self, sample):
         m, x, u, v, w = sample
         for point in (x, m.projx(w), m.projx(0 * w), m.retr(x, u), m.retr(x, 10 * u), m.origin(x.shape, dtype=x.dtype)):

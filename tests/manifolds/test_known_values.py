@@ -1,6 +1,7 @@
 """Small inputs with known answers, and the edges of the numerical methods."""
 
 import cmath
+import functools
 import math
 
 import numpy as np
@@ -9,10 +10,9 @@ import scipy.linalg
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import mcnn_bridge as mcnn
-from tests.support import C64, C128, array, close, normal, orthonormality_error, plain, svd_polar
+from tests.support import C64, C128, array, close, largest_tensor, normal, orthonormality_error, plain, svd_polar
 
 CIRCLE, SPHERE, STIEFEL = mcnn.ComplexCircle(), mcnn.ComplexSphere(ndim=1), mcnn.ComplexStiefel()
 
@@ -81,24 +81,16 @@ def test_large_matrices_take_the_same_step(step):
 
 
 def test_no_square_of_the_long_side_is_formed():
-    class Largest(TorchDispatchMode):
-        entries = 0
-
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            for part in result if isinstance(result, tuple) else [result]:
-                Largest.entries = max(Largest.entries, part.numel() if torch.is_tensor(part) else 0)
-            return result
+    def use(manifold, shape):
+        x = plain(manifold.random(shape, dtype=C128))
+        u = manifold.proju(x, normal(*shape) / 50)
+        manifold.retr_transp(x, 100 * u, u)
+        manifold.dist(x, manifold.expmap(x, u))
+        manifold.check_point_on_manifold(manifold.origin(shape))
 
     for manifold in (STIEFEL, mcnn.ComplexStiefel("qr")):
         for shape in ((300, 2), (2, 300)):
-            with Largest():
-                x = plain(manifold.random(shape, dtype=C128))
-                u = manifold.proju(x, normal(*shape) / 50)
-                manifold.retr_transp(x, 100 * u, u)
-                manifold.dist(x, manifold.expmap(x, u))
-                manifold.check_point_on_manifold(manifold.origin(shape))
-    assert 600 <= Largest.entries <= 2400
+            assert 600 <= largest_tensor(functools.partial(use, manifold, shape)) <= 2400
 
 
 def test_the_unitary_logarithm_is_scipy_s():

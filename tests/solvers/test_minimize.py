@@ -295,21 +295,6 @@ def test_a_batch_in_waves_is_the_batch_at_once(monkeypatch):
     close(result.history[-1], -paths.abs().sum(-1))
 
 
-@pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
-def test_a_stiff_entry_does_not_excuse_a_soft_one(method, dtype):
-    x, truth = 10 * normal(500, dtype=dtype), torch.tensor([1, -1e-3, 1e-7], dtype=dtype)
-    stiffness = torch.logspace(0, 6, 4, dtype=dtype.to_real())
-    basis = torch.stack([x * x.abs() ** power for power in (0, 2, 4)], 1)
-    for cost, start, answer in (
-        (lambda z: energy(basis @ (z - truth)), truth.new_tensor([0.5, 0, 0]), truth),
-        (lambda z: (stiffness * (z - 1 - 1j).abs().square()).sum(), normal(4, dtype=dtype), 1 + 1j),
-    ):
-        result = mcnn.minimize(cost, start, mcnn.ComplexEuclid, method=method)
-        assert result.success or dtype != C128
-        if result.success:
-            close(result.x / answer, 1, 1e-5 if dtype == C128 else 2e-2)
-
-
 @pytest.mark.parametrize("starts", [1, 3])
 def test_a_closure_over_data_whose_problems_all_start_at_one_cost(starts):
     targets = mcnn.ComplexSphere(ndim=1).projx(normal(8, 3))

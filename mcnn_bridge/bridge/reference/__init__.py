@@ -32,18 +32,25 @@ _COUNTERPARTS: dict[type, Callable[[Any, tuple[int, ...]], Any]] = {
     geoopt.CanonicalStiefel: lambda m, shape: curved.CanonicalStiefel(shape),
     geoopt.SymmetricPositiveDefinite: lambda m, shape: curved.PositiveDefinite(shape, real=True),
 }
+_GEOMETRY = {"inner", "projx", "_projx", "proju", "_proju"}
 
 
 def to_pymanopt(manifold: ours.ManifoldLike, shape: Sequence[int]) -> pymanopt.manifolds.manifold.Manifold:
     """The pymanopt manifold of arrays of `shape` that matches `manifold`.
 
-    Batch axes in `shape` make it a product of that many copies. A subclass gets its parent's counterpart.
+    Batch axes in `shape` make it a product of that many copies.
     """
     manifold, shape = ours.as_manifold(manifold), tuple(shape)
+    # An adapter stands for the manifold of geoopt's that it holds.
+    manifold = getattr(manifold, "manifold", manifold)
     if not shape or min(shape) < 1 or len(shape) < manifold.ndim:
         raise ValueError(f"shape needs at least {max(manifold.ndim, 1)} axes for {manifold!r}, none empty; got {shape}")
     ours.adapt(manifold)._assert_check_shape(shape, "shape")
-    build = next((_COUNTERPARTS[kind] for kind in type(manifold).__mro__ if kind in _COUNTERPARTS), None)
+    build = None
+    for kind in type(manifold).__mro__:
+        # A subclass that changes the set or the metric is another manifold.
+        if (build := _COUNTERPARTS.get(kind)) or _GEOMETRY & vars(kind).keys():
+            break
     if build is None or (counterpart := build(manifold, shape)) is None:
         raise TypeError(
             f"pymanopt has no counterpart of {manifold!r}; pass one of mcnn_bridge's manifolds, or geoopt's "
