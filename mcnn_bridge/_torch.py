@@ -1,6 +1,7 @@
 """Every call into torch's private interface, so that a new release of torch has one file to break."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ __all__ = [
     "set_fp32_precision",
     "tree_map_only",
     "without_autocast",
+    "without_validation",
 ]
 
 # The public forms of these take a device, or several times as long.
@@ -41,6 +43,17 @@ def is_transformed() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+@contextlib.contextmanager
+def without_validation() -> Iterator[None]:
+    """A block in which torch's distributions take any parameters."""
+    before = torch.distributions.Distribution._validate_args
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(before)
 
 
 def gradients(value: Tensor, leaves: Sequence[Tensor], keep_graph: bool = False) -> list[Tensor]:

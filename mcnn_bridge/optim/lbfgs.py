@@ -98,9 +98,10 @@ class ManifoldLBFGS(torch.optim.Optimizer):
         state, tol = self.state["memory"], TOLERANCES[precision] if options["tol"] is None else options["tol"]  # type: ignore[index]
         try:
             start = product.projx(product.stack(given))
-            end = resume(evaluate, product, start, state, options["history_size"], options["max_iter"], tol)
+            end, state = resume(evaluate, product, start, state, options["history_size"], options["max_iter"], tol)
         except BaseException:
             assign(given)
             raise
         assign(product.unstack(end))
+        self.state["memory"] = state  # type: ignore[index]
         return losses[0]

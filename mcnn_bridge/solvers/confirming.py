@@ -12,19 +12,26 @@ import torch
 from . import scaling
 from .loop import Loop
 from .problem import Iterate, Problem, Scale, choose
-from .records import Exit
+from .records import Exit, Verdict
 from .rows import Row, beside, finite, on_host
+from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
 _REACH = 1e-2
-# Each round that leaves the basin divides the reach by ten, so these can go down to 1e-8.
-_ROUNDS = 7
+# Each round that leaves the basin divides the reach by ten, so these can go down to 1e-9.
+_ROUNDS = 8
 # All second descents together have twice `max_iter` steps, or twice so many.
 _LEAST_STEPS = 200
 # The decrement underestimates the cost that is left to gain by up to about this factor.
 _DOUBT = 4
+# A curvature so far below the typical one may be zero.
+_DEGENERATE = 1e-4
+# Moving by the size of the point gives a residual of about 1.
+_OUT_OF_SCALE = 100
 # A gain of less than this share of the cost is not looked for.
 _NOTICEABLE = 1e-9
+# A point that has grown so much, and is still no minimum, is on its way to infinity.
+_ESCAPED = 1e12
 # By how much a longer move exceeds the first.
 _FURTHER = 30
 # Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
@@ -34,7 +41,7 @@ _RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
 def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
     """Give each problem its final point and exit. With a tolerance of the user's own, the first descent may do."""
     records = problem.records
-    start, first = problem.here, records.copy()
+    start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
     records["bar"], records["reach"] = np.inf, _REACH
     records["spare_steps"] = 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
     if own_tolerance:
@@ -52,6 +59,18 @@ def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
     records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
     unmet = (records["tol"] == 0) & (records["grad_norm"] > records["gtol"]) & (records["gtol"] >= 0)
     records["exit"][_is_stationary(problem) & unmet] = Exit.UNREACHABLE
+    exits = records["exit"]
+    stuck = (
+        (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | ((exits == Exit.MAX_ITER) & (records["nit"] > 500))
+    )
+    problem.on_some(stuck, _name_a_kink)
+    escaped = (problem.scale.largest > _ESCAPED * first_sizes).any(-1)
+    exits[escaped & (stuck | (exits == Exit.KINK))] = Exit.UNBOUNDED
+
+
+def _name_a_kink(problem: Problem) -> None:
+    """A method that has failed may have stayed further from the kink than the checkpoints look."""
+    problem.records["exit"][scaling.has_kink(problem, 1e-3)] = Exit.KINK
 
 
 def _is_stationary(problem: Problem) -> np.ndarray:
@@ -77,29 +96,66 @@ def _nudge(problem: Problem) -> None:
 def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     """One round, along a random direction of its own."""
     records = problem.records
+    # Where the curvature vanishes, the cost may rise on one side and fall on the other.
+    degenerate = (records["nit"] == 0) | (records["softest"] < _DEGENERATE)
     _try_move(problem, loop, number, 1)
-    higher = records["verdict"] > 0
+    first = records["verdict"].copy()
     # Leaving a saddle once is no reason for doubt.
-    doubtful = higher | ((records["verdict"] < 0) & (number > 0))
+    doubtful = (first == Verdict.HIGHER) | ((first == Verdict.LOWER) & (number > 0))
     problem.on_some(_is_stationary(problem) & doubtful, _look_closer, loop)
     # A hidden slope that made the move end higher makes its mirror end lower. If not, it left the basin.
-    problem.on_some(_is_stationary(problem) & higher, _try_move, loop, number, -1)
-    records["reach"][records["verdict"] > 0] /= 10
+    mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
+    problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
+    last = records["verdict"]
+    records["reach"][(first == Verdict.HIGHER) & (last == Verdict.HIGHER)] /= 10
     # After a lower end, one agreement may be luck.
-    lower = (records["verdict"] < 0) & doubtful
-    records["doubts"] = np.where(lower, 2, records["doubts"] - ((records["verdict"] == 0) & ~higher))
+    agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
+    records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)
 
 
 def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:
-    records = problem.records
-    step = scaling.random_step(problem, 1 + number, sign * records["reach"][:, None] * problem.scale.sizes)
-    margin, left_over = _descend_again(problem, loop, step)
-    # A slope that stays within the margin over so short a move may still add up to much. What the descent did not
-    # undo of the move is flat or soft, and a longer move along it tells which.
-    hidden = margin * problem.space.width**0.5 / records["reach"]
-    noticeable = np.maximum(_NOTICEABLE, records["tol"]) * abs(records["cost"])
-    blunt = (records["verdict"] == 0) & (hidden > noticeable) & ~_meets_gtol(records)
-    problem.on_some(blunt & _is_stationary(problem), _descend_again, loop, _FURTHER * left_over)
+    records, length = problem.records, problem.records["reach"][:, None] * problem.scale.sizes
+    way = _descend_again(problem, loop, scaling.random_step(problem, 1 + number, sign * length))
+    # What the descent did not undo of the move is flat, or else soft.
+    left = (scaling.lengths(problem, way) / length).max(-1)
+    open_ = (records["verdict"] == Verdict.SAME) & (left > _RETURNED[problem.space.real]) & ~_meets_gtol(records)
+    problem.on_some(open_ & _is_stationary(problem), _follow, loop, way, left > 1 - 1e-3)
+
+
+def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None:
+    """Tell a flat direction from a soft one, by a longer move along it."""
+    records, entries = problem.records, problem.scale.entries
+
+    def is_open() -> np.ndarray:
+        return _is_stationary(problem) & (records["verdict"] == Verdict.SAME)
+
+    def could_hide(reach: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+        """Whether a slope that stays within the margin over `reach` may add up to this share of the cost."""
+        return is_open() & (records["margin"] * problem.space.width**0.5 / reach > share * abs(records["cost"]))
+
+    # The move was too short for an entry that has a larger unit than the others.
+    problem.on_some(~records["equilibrated"], scaling.equilibrate)
+    if problem.scale.entries is not entries:
+        records["verdict"][on_host((problem.scale.entries != entries).any(-1))] = Verdict.AGAIN
+    noticeable, further = np.maximum(_NOTICEABLE, records["tol"]), _FURTHER * records["reach"]
+    # A loose tolerance must not blur the comparison.
+    loose = could_hide(further, noticeable) & (records["tol"] > TOLERANCES[problem.space.real])
+    records["tol"][loose], records["verdict"][loose] = TOLERANCES[problem.space.real], Verdict.AGAIN
+    problem.on_some(loose, _polish, loop)
+    problem.on_some(could_hide(records["reach"], noticeable), _descend_again, loop, _FURTHER * way)
+    # The cost is flat in every direction, as at a maximum of high order.
+    problem.on_some(is_open() & unmoved, _descend_again, loop, way / _REACH)
+
+    # The margin is the cost of rounding the point, and the cost is not that of an exact fit: it cannot be judged.
+    stiff = records["margin"] < records["eps"] * records["unit"] / 100
+    inexact = (records["cost"] < -records["margin"] / 1000) | (records["cost"] > 10 * records["margin"])
+    records["exit"][could_hide(further, 0.1) & stiff & inexact] = Exit.UNRESOLVED
+
+
+def _polish(problem: Problem, loop: Loop) -> None:
+    verdict = problem.records["verdict"].copy()
+    _descend_again(problem, loop, None)
+    problem.records["verdict"] = verdict
 
 
 def _meets_gtol(records: np.ndarray) -> np.ndarray:
@@ -113,19 +169,19 @@ def _look_closer(problem: Problem, loop: Loop) -> None:
     records["tol"] /= 1000
     records["strict"] = True
     records["exit"][scaling.has_kink(problem)] = Exit.KINK
-    verdict = records["verdict"].copy()
-    problem.on_some(_is_stationary(problem), _descend_again, loop, None)
-    records["verdict"] = verdict
+    problem.on_some(_is_stationary(problem), _polish, loop)
 
 
-def _descend_again(problem: Problem, loop: Loop, step: Row | None) -> tuple[np.ndarray, Row]:
-    """Descend from a step away, keep the end if it is lower, and set the verdict. Return its margin and the way."""
+def _descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
+    """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
     records = problem.records
     first, anchor, scale = records.copy(), problem.here, problem.scale
     records["bar"] = first["cost"] - _margin(first, first)
     if step is not None:
         problem.here = problem.probe(problem.space.retract(anchor.points, step), loop.method.second_order)
         scaling.record_point(problem)
+        # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
+        problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
     loop.converge(problem)
     last, end, end_scale = records.copy(), problem.here, problem.scale
 
@@ -151,8 +207,8 @@ def _descend_again(problem: Problem, loop: Loop, step: Row | None) -> tuple[np.n
         part.records[:], part.here, part.scale = last, end, scale
 
     problem.on_some(lower & ~spent, adopt, last, end._replace(hessian=None), end_scale)
-    records["verdict"] = higher * 1 - lower
-    return margin, way
+    records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
+    return way
 
 
 def _margin(first: np.ndarray, last: np.ndarray) -> np.ndarray:

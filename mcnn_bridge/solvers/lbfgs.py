@@ -51,9 +51,11 @@ class Pairs:
     def grow(self, memory: int) -> None:
         held, larger = self.steps.shape[1], Pairs.empty(self.steps[:, 0], memory)
         slots, ages = _integers(self.steps, np.arange(len(self.steps))[:, None]), _integers(self.steps, np.arange(held))
-        oldest_first = slots, ((self.counts - held).clip(0)[:, None] + ages) % held
+        places = ((self.counts - held).clip(0)[:, None] + ages) % held
+        # Most slots hold few pairs, and memory that is not written to costs nothing.
+        slot, age = library(ages).where(self.curvatures[slots, places] > 0)
         for name in ("steps", "changes", "curvatures"):
-            getattr(larger, name)[:, :held] = getattr(self, name)[oldest_first]
+            getattr(larger, name)[slot, age] = getattr(self, name)[slot, places[slot, age]]
             setattr(self, name, getattr(larger, name))
         self.counts = self.counts.clip(0, held)
 
@@ -94,7 +96,7 @@ class LBFGS(WolfeMethod):
             pairs.counts[slots[failed]], pairs.curvatures[slots[failed]], pairs.gammas[slots[failed]] = 0, 0, 1
         precondition, gamma = problem.preconditioner(problem.here, self.entrywise), pairs.gammas[slots]
         step = -kernels.two_loops(*pairs.rings(), slots, gradient, lambda rest: precondition(rest) * gamma)
-        return Search(shortened(problem, _tangent(problem, step)), gamma, slots)
+        return Search(shortened(problem, self._tangent(problem, step)), gamma, slots)
 
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
         space, here, pairs, slots = problem.space, problem.here, problem.memory, state.extra
@@ -110,10 +112,9 @@ class LBFGS(WolfeMethod):
         pairs.gammas[slots] = gamma = where(ruling.accepted, gamma, state.gamma)
         kernels.remember(*pairs.rings(), slots, moved, change, curvature * ruling.accepted)
         step = kernels.two_loops(*pairs.rings(), slots, -here.gradient, lambda rest: precondition(rest) * gamma)
-        return Search(_tangent(problem, step), gamma, slots)
+        return Search(self._tangent(problem, step), gamma, slots)
 
-
-def _tangent(problem: Problem, step: Row) -> Row:
-    """A normal part would move nothing, and so would be remembered as a direction without curvature."""
-    space = problem.space
-    return space.project(problem.here.points, step) if space.euclidean and not space.flat.all() else step
+    @staticmethod
+    def _tangent(problem: Problem, step: Row) -> Row:
+        """A normal part would move nothing, and so would be remembered as a direction without curvature."""
+        return problem.space.project(problem.here.points, step) if problem.space.euclidean else step

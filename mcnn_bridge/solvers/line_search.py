@@ -14,12 +14,14 @@ from .._jit import rule
 from .method import Method, Ruling
 from .problem import Iterate, Problem
 from .rows import Row, beside, dot, finite, where
-from .stopping import cost_change
+from .stopping import cost_change, is_contradicted
 
 #: Armijo's share of the predicted decrease, from Nocedal and Wright.
 C1 = 1e-4
 # After so many attempts any sufficient decrease will do, and after so many the search has failed.
 _PATIENCE, _MAX_ATTEMPTS = 3, 30
+# Halving comes back from this in twenty attempts.
+_LONGEST_FLAT = 1e6
 
 
 @rule
@@ -39,8 +41,9 @@ def backtrack(records: Any, trials: Any, contraction: float) -> None:
     """Armijo's rule: shorten the step until the cost falls enough. An accepted step's factor is that fall."""
     for index in range(len(records)):
         p, trial = records[index], trials[index]
-        p.accepted = trial.slope < 0 and _decreases(p, trial)
-        p.failed = not p.accepted and _is_lost(p, trial)
+        lower = trial.slope < 0 and _decreases(p, trial)
+        p.failed = is_contradicted(p, trial) or (not lower and _is_lost(p, trial))
+        p.accepted = lower and not p.failed
         p.factor = -cost_change(p, trial) if p.accepted else contraction
         p.attempts = 0 if p.accepted else p.attempts + 1
 
@@ -59,8 +62,8 @@ def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
         short = lower and trial.end_slope < 0 and change <= p.low_change
         longest = short and bounded and trial.length >= p.unit / 2
         weary = p.attempts >= (_PATIENCE if p.high < math.inf else _MAX_ATTEMPTS)
-        p.accepted = lower and (abs(trial.end_slope) <= -c2 * trial.slope or longest or weary)
-        p.failed = not lower and _is_lost(p, trial)
+        p.failed = (p.high < math.inf and is_contradicted(p, trial)) or (not lower and _is_lost(p, trial))
+        p.accepted = lower and not p.failed and (abs(trial.end_slope) <= -c2 * trial.slope or longest or weary)
         if p.accepted:
             p.attempts = 0
             continue
@@ -121,7 +124,7 @@ class LineSearchMethod(Method):
         if not (anyone := np.count_nonzero(problem.records["accepted"])):
             return state._replace(step=state.step * ruling.factor)
         new = self.turn(problem, state, before, moved, ruling)
-        step = new.step if problem.space.euclidean else shortened(problem, new.step)
+        step = new.step if problem.space.has_flat and problem.space.euclidean else shortened(problem, new.step)
         if anyone == len(step):
             return Search(step, new.gamma, new.extra)
         return Search(
@@ -134,10 +137,9 @@ class LineSearchMethod(Method):
 
 
 def shortened(problem: Problem, step: Row) -> Row:
-    """`step`, cut to the size of the point unless a factor is flat, and so may grow by any amount."""
-    if problem.space.has_flat and problem.space.euclidean:
-        return step
-    ratio = problem.scale.weight / problem.scale.diagonal
+    """`step`, cut to the size of the point, or to a multiple of it if a factor is flat."""
+    longest = _LONGEST_FLAT if problem.space.has_flat and problem.space.euclidean else 1
+    ratio = problem.scale.weight / problem.scale.diagonal / longest
     square = dot(problem.space.covector(problem.here.points, step) * ratio, step * ratio)
     return step * finite(square.clip(1) ** -0.5)
 

@@ -30,6 +30,7 @@ from .rows import on_host
 from .selection import WholeBatch, follows_its_problems, generic_points, require_independent
 from .space import Space
 from .steepest_descent import SteepestDescent
+from .stopping import TOLERANCES
 from .trust_regions import TrustRegions
 
 METHODS: dict[str, Method] = {
@@ -39,7 +40,6 @@ METHODS: dict[str, Method] = {
     "barzilai-borwein": BarzilaiBorwein(),
     "trust-regions": TrustRegions(),
 }
-TOLERANCES = {torch.float32: 2e-6, torch.float64: 1e-9}
 
 
 def minimize(
@@ -144,7 +144,7 @@ class _Run:
         if len(every) == 1 or follows_its_problems(objective, generic, value):
             answers = self._solve(objective, Answers(self.posed, points, starts, like), own_tolerance)
             # A term that was zero at the probe may still have told the problems apart.
-            if not self._differs(answers).any():
+            if not self._differs(answers, in_parts=True).any():
                 return answers.result()
             generic = answers.points_of(answers.best())
         require_independent(objective, generic)
@@ -186,14 +186,15 @@ class _Run:
         answers.lines["nfev"][:count] += 1
         return answers
 
-    def _differs(self, answers: Answers) -> np.ndarray:
+    def _differs(self, answers: Answers, in_parts: bool = False) -> np.ndarray:
         """Whether the cost of the whole batch, called once more at the answers, is not what the solver saw."""
         best = answers.best()
         answers.lines["nfev"][best] += 1
         lines, value = answers.lines[best], on_host(self.posed.objective.value(answers.points_of(best))).ravel()
         eps = np.finfo(value.dtype).eps
-        # In another batch, a product may be summed in another order.
-        return abs(value - lines["cost"]) > np.sqrt(eps) * abs(value) + 1000 * eps * lines["unit"]
+        # In another batch, or on a GPU, the terms may be summed in another order. A random cost inflates `unit`.
+        terms = lines["unit"] if in_parts else np.fmin(lines["unit"], abs(on_host(self.posed.value)).ravel())
+        return abs(value - lines["cost"]) > 1000 * eps * (abs(value) + terms)
 
     def _checked(self, answers: Answers) -> Result:
         answers.lines["exit"][answers.best()[self._differs(answers)]] = Exit.RANDOM

@@ -83,17 +83,19 @@ class Objective:
             stacks = [x.unflatten(0, self.batch) for x in stacks]
         return self.product.unstack(stacks)
 
-    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True) -> Any:
+    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True, at_start: bool = False) -> Any:
         def arguments() -> list[Any]:
             copies = [[x.clone() for x in stacks] for stacks in given] if copy else given
             return [*(factor for stacks in copies for factor in self._factors(stacks)), *self.args]
 
-        return isolated(function, arguments)
+        return isolated(function, arguments, at_start)
 
-    def value(self, points: Stacks) -> Tensor:
+    def value(self, points: Stacks, at_start: bool = False) -> Tensor:
         """The cost alone, in the shape that it is returned in."""
         with torch.enable_grad():
-            result = self._call(self.cost, points if self.grad else _leaves(points), copy=bool(self.grad))
+            result = self._call(
+                self.cost, points if self.grad else _leaves(points), copy=bool(self.grad), at_start=at_start
+            )
         return _real(self._pair(result)[0] if self.grad is True else result).detach().clone()
 
     def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:

@@ -12,7 +12,7 @@ from ..manifolds import Stacks
 from . import kernels
 from .objective import Evaluator
 from .records import RECORD, TRIAL
-from .rows import Row, beside, finite, put, take, where
+from .rows import Row, beside, finite, put, take
 from .space import Space
 
 # The share of a factor's curvature that each entry keeps, beside what its constraint adds.
@@ -69,7 +69,7 @@ class Problem:
 
     def evaluate(self, points: Stacks, second_order: bool = False) -> Iterate:
         value, egrads, hessian = self.objective.evaluate(points, second_order)
-        vector = self.space.pack(self.space.product.egrad2rgrad(points, egrads))
+        vector = self.space.gradient(points, egrads)
         return Iterate(points, value, egrads, self.space.covector(points, vector), vector, hessian)
 
     def probe(self, points: Stacks, second_order: bool = False) -> Iterate:
@@ -154,12 +154,19 @@ def choose(chosen: np.ndarray, column: Row, new: Iterate, old: Iterate) -> Itera
     """`new` for the chosen problems and `old` for the others. `column` is `chosen` beside the rows."""
     if (count := np.count_nonzero(chosen)) in (0, len(chosen)):
         return new if count else old
-    mask = torch.as_tensor(column, device=new.value.device)
+    rejected = np.flatnonzero(~chosen)
 
-    def pick(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        return torch.where(mask.view(-1, *[1] * (a.dim() - 1)), a, b)
+    def pick(a: Row, b: Row) -> Row:
+        if type(column) is not np.ndarray:
+            return torch.where(column.view(-1, *[1] * (a.dim() - 1)), a, b)
+        if type(a) is not np.ndarray:
+            return torch.from_numpy(pick(a.numpy(force=True), b.numpy(force=True)))
+        # Few are rejected, so this takes a third of the time of `where`.
+        picked = a.copy()
+        picked[rejected] = b[rejected]
+        return picked
 
     points, egrads = list(map(pick, new.points, old.points)), list(map(pick, new.egrads, old.egrads))
-    gradient = where(column, new.gradient, old.gradient)
-    vector = gradient if new.vector is new.gradient else where(column, new.vector, old.vector)
+    gradient = pick(new.gradient, old.gradient)
+    vector = gradient if new.vector is new.gradient else pick(new.vector, old.vector)
     return Iterate(points, pick(new.value, old.value), egrads, gradient, vector, None)

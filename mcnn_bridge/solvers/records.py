@@ -31,6 +31,17 @@ class Exit(enum.IntEnum):
     RANDOM = enum.auto()
     #: `gtol` is below rounding.
     UNREACHABLE = enum.auto()
+    UNBOUNDED = enum.auto()
+
+
+class Verdict(enum.IntEnum):
+    """Where a second descent ended, against the first."""
+
+    SAME = 0
+    LOWER = enum.auto()
+    HIGHER = enum.auto()
+    #: It has to be repeated in another scale or at another tolerance.
+    AGAIN = enum.auto()
 
 
 #: What is measured of a step s from x to y. G is the gradient and P the scale.
@@ -87,7 +98,8 @@ RECORD = np.dtype(
         ("nudged", bool),
         ("equilibrated", bool),
         ("doubts", int),  # how many more second descents must agree
-        ("verdict", int),  # whether the last ended lower (−1), at the same cost (0) or higher (1)
+        ("verdict", int),
+        ("margin", float),  # the difference of costs that the verdict allowed
         # A method's ruling on the last trial.
         ("accepted", bool),
         ("failed", bool),

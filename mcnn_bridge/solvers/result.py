@@ -34,7 +34,7 @@ OUTCOMES = {
     Exit.JITTER: _RUNNING,
     Exit.NO_PROGRESS: (
         Status.STALLED,
-        "stalled short of a stationary point (run check_gradient; or raise tol or the precision)",
+        "stalled short of a stationary point (run check_gradient; check any preconditioner; or raise tol)",
     ),
     Exit.MAX_ITER: (Status.MAX_ITER, "reached max_iter (raise it, or go on from x)"),
     Exit.MAX_TIME: (Status.MAX_TIME, "reached max_time (raise it, or go on from x)"),
@@ -42,6 +42,7 @@ OUTCOMES = {
         Status.NOT_FINITE,
         "had a non-finite cost or gradient (check x0, the data, and that the cost is bounded below)",
     ),
+    Exit.UNBOUNDED: (Status.NOT_FINITE, "went off towards infinity (check that the cost is bounded below)"),
     Exit.STOPPED: (Status.STOPPED, "stopped by the callback"),
     Exit.KINK: (
         Status.STALLED,
@@ -49,8 +50,8 @@ OUTCOMES = {
     ),
     Exit.UNRESOLVED: (
         Status.STALLED,
-        "stalled where the cost is too ill-conditioned to find the lowest point nearby "
-        "(use double precision, a preconditioner, or trust regions)",
+        "stalled short of the lowest point nearby (run check_gradient; if that passes, the cost is too "
+        "ill-conditioned, so use double precision, a preconditioner or trust regions)",
     ),
     Exit.RANDOM: (
         Status.STALLED,

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Product, Stacks
-from . import scaling
+from . import confirming, scaling
 from .lbfgs import LBFGS
 from .loop import Loop
 from .objective import Evaluation
 from .problem import Problem
+from .records import Exit
 from .rows import on_host
 from .space import Space
 
@@ -38,18 +39,19 @@ def resume(
     memory: int,
     max_iter: int,
     tol: float,
-) -> Stacks:
+) -> tuple[Stacks, dict[str, Any]]:
     """The points after at most `max_iter` steps on `function`, which gives a cost and its Euclidean gradients.
 
-    `state` starts empty, and is updated in place with tensors and numbers.
+    Also return the next `state`, of tensors and numbers. The first is empty.
     """
     method = LBFGS(memory)
     with np.errstate(all="ignore"):
         problem = Problem.at(_Single(function), Space(product, False, points[0]), points)  # type: ignore[arg-type]
         records = problem.records
         records["tol"], records["gtol"], records["max_iter"], records["bar"] = tol, -1, max_iter, np.inf
-        # No second descent follows, so the rounding floor must not hide a soft direction.
-        records["strict"] = True
+        # A minimum that the last call confirmed needs no second descent again.
+        if state.get("confirmed") == problem.here.value.item():
+            return points, state
         scaling.start_scale(problem)
         pairs = problem.memory = method.new_memory(problem)
         if "steps" in state and tuple(state["steps"].shape) == pairs.steps.shape:
@@ -57,9 +59,9 @@ def resume(
                 torch.as_tensor(getattr(pairs, name)).copy_(torch.as_tensor(state[name]))
             # The scale is measured afresh, and gamma is relative to it.
             pairs.gammas[:] = state["gamma"] / float(np.exp(np.log(problem.scale.factors).mean()))
-            records["softest"] = np.fmin(records["softest"], state["softest"])
-        Loop(method).converge(problem)
-    state.update({name: torch.as_tensor(getattr(pairs, name)) for name in _RINGS})
-    state["counts"], state["softest"] = state["counts"].tolist(), float(records["softest"][0])
+        confirming.solve(Loop(method), problem, own_tolerance=False)
+    state = {name: torch.as_tensor(getattr(pairs, name)) for name in _RINGS}
+    state["confirmed"] = float(records["cost"][0]) if records["exit"][0] != Exit.MAX_ITER else None
+    state["counts"] = state["counts"].tolist()
     state["gamma"] = float(on_host(pairs.gammas)[0, 0] * np.exp(np.log(problem.scale.factors).mean()))
-    return problem.here.points
+    return problem.here.points, state

@@ -203,10 +203,10 @@ def measure_rounding(problem: Problem) -> None:
     records["measured"] = True
 
 
-def has_kink(problem: Problem) -> np.ndarray:
+def has_kink(problem: Problem, within: float = 1e-5) -> np.ndarray:
     """Whether the gradient jumps near the point. A smooth one changes in proportion to the move."""
     space, here = problem.space, problem.here
-    reach = np.maximum(1e-5, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
+    reach = np.maximum(within, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
 
     def jump(step: Row) -> np.ndarray:
         return residual_between(problem, *(problem.probe(space.retract(here.points, s)) for s in (step, -step)))

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..manifolds import Product, Stacks
+from ..manifolds import ComplexCircle, Product, Stacks
 from .rows import Row, beside, library, on_host
+from .sphere_kernels import Spheres, circle_curvature
 
 
 class Space:
@@ -38,6 +39,8 @@ class Space:
         self._starts = self.widths.cumsum() - self.widths
         #: Which entries of a row are free, and so may each have a unit of their own.
         self.flat = np.repeat([manifold.flat for manifold in product.manifolds], self._widths)
+        self._spheres = Spheres.of(product) if self.on_cpu else None
+        self._free = bool(self.flat.all())
         self.has_flat = bool(self.flat.any())
 
     def select(self, count: int, chosen: np.ndarray) -> Self:
@@ -48,14 +51,16 @@ class Space:
     def pack(self, tensors: Stacks) -> Row:
         """Tensors as a row, which may share their memory."""
         if self.on_cpu:
-            blocks = [
-                np.ascontiguousarray(each.numpy(force=True)).reshape(-1).view(self._real).reshape(-1, width)
-                for each, width in zip(tensors, self._widths, strict=True)
-            ]
+            blocks = list(map(self._block, tensors, self._widths))
             return np.concatenate(blocks, -1) if blocks[1:] else blocks[0]
         parts = [torch.view_as_real(each.resolve_conj()) if each.is_complex() else each for each in tensors]
         rows = [part.reshape(-1, width) for part, width in zip(parts, self._widths, strict=True)]
         return torch.cat(rows, -1) if rows[1:] else rows[0]
+
+    def _block(self, tensor: Tensor, width: int) -> np.ndarray:
+        # Forcing takes three times as long, and is seldom needed.
+        lazy = tensor.is_conj() or tensor.is_neg() or tensor.requires_grad
+        return tensor.numpy(force=lazy).ravel().view(self._real).reshape(-1, width)
 
     def unpack(self, row: Row) -> Stacks:
         """The inverse of `pack`. Axes before the problems' stay in front."""
@@ -83,12 +88,24 @@ class Space:
 
     def retract(self, points: Stacks, step: Row) -> Stacks:
         """The points after the tangent part of `step`."""
+        if self._spheres:
+            return self.unpack(self._spheres.retract(self.pack(points), step))
         return self.product.retract(points, self.unpack(step))
 
     def project(self, points: Stacks, row: Row) -> Row:
-        return self._at(self.product.proju, row, points)
+        if self._spheres:
+            return self._spheres.project(self.pack(points), row)
+        return row if self._free else self._at(self.product.proju, row, points)
+
+    def gradient(self, points: Stacks, egrads: Stacks) -> Row:
+        """The Riemannian gradient, as a vector."""
+        if self._spheres or self._free:
+            return self.project(points, self.pack(egrads))
+        return self.pack(self.product.egrad2rgrad(points, egrads))
 
     def transport(self, start: Stacks, end: Stacks, vector: Row) -> Row:
+        if self._spheres:
+            return self.project(end, vector)
         return self._at(self.product.transp, vector, start, end)
 
     def covector(self, points: Stacks, vector: Row) -> Row:
@@ -99,6 +116,8 @@ class Space:
 
     def entry_curvature(self, points: Stacks, egrads: Stacks) -> Row | None:
         """The curvature that the constraints add at each entry, if any manifold knows it."""
+        if self._spheres and type(self.product.manifolds[0]) is ComplexCircle:
+            return circle_curvature(self.pack(points), self.pack(egrads), self._spheres.radius)
         found = [m.entry_curvature(*each) for m, *each in zip(self.product.manifolds, points, egrads, strict=True)]
         if all(each is None for each in found):
             return None

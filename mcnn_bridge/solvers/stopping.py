@@ -8,9 +8,12 @@ looks for it.
 import math
 from typing import Any
 
+import torch
+
 from .._jit import rule
 from .records import Exit
 
+TOLERANCES = {torch.float32: 2e-6, torch.float64: 1e-9}
 # A measured curvature counts for less by these factors with each step, so that a far region is forgotten.
 _FORGET_SOFT, _FORGET_STIFF = 2.0, 0.9
 # The trials without progress that end a descent: these, and a quarter of the steps so far.
@@ -28,11 +31,21 @@ _VISIBLE = 100
 
 
 @rule
+def _is_hidden(p: Any, trial: Any) -> bool:
+    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise
+    return abs(trial.cost - p.cost) <= noise
+
+
+@rule
 def cost_change(p: Any, trial: Any) -> float:
     """The change of cost over a step. Where rounding hides it, the slopes at both ends still give it."""
-    change = trial.cost - p.cost
-    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise
-    return (trial.slope + trial.end_slope) / 2 if abs(change) <= noise else change
+    return (trial.slope + trial.end_slope) / 2 if _is_hidden(p, trial) else trial.cost - p.cost
+
+
+@rule
+def is_contradicted(p: Any, trial: Any) -> bool:
+    """Whether the cost refused every step that it could feel, though the slope promises as much as at the start."""
+    return p.attempts >= 3 and abs(trial.end_slope - trial.slope) < -0.01 * trial.slope and _is_hidden(p, trial)
 
 
 @rule
@@ -52,7 +65,7 @@ def _exit(p: Any) -> int:
         return Exit.ROUNDING.value
     if p.spare_steps <= 0 if second else p.nit >= p.max_iter:
         return Exit.MAX_ITER.value
-    if p.failed or p.idle > _PATIENCE + p.nit // 4:
+    if p.failed or (p.idle > _PATIENCE + p.nit // 4 and p.attempts == 0):
         return Exit.NO_PROGRESS.value
     return Exit.JITTER.value if p.jitter > _JITTER and not p.measured else Exit.RUNNING.value
 

@@ -15,7 +15,7 @@ from .._jit import rule
 from .method import Method, Ruling
 from .problem import Iterate, Problem
 from .rows import Row, beside, dot, library, where
-from .stopping import cost_change
+from .stopping import cost_change, is_contradicted
 from .truncated_cg import truncated_cg
 
 _ACCEPT, _POOR, _GOOD = 0.1, 0.25, 0.75
@@ -90,11 +90,12 @@ def _judge(records: Any, trials: Any) -> None:
     for index in range(len(records)):
         p, trial = records[index], trials[index]
         rho = cost_change(p, trial) / trial.predicted if math.isfinite(trial.cost + trial.end_slope) else -1.0
-        p.accepted = trial.predicted < 0 and rho > _ACCEPT
+        contradicted = is_contradicted(p, trial)
+        p.accepted = trial.predicted < 0 and rho > _ACCEPT and not contradicted
         p.factor = trial.radius
         if not (p.accepted and rho >= _POOR):
             p.factor = trial.model_length / 4
         elif rho > _GOOD and trial.model_length > 0.99 * trial.radius:
             p.factor = _GROWTH * trial.radius
         p.attempts = 0 if p.accepted else p.attempts + 1
-        p.failed = p.attempts > 2 and not trial.length > p.eps**2 * p.unit
+        p.failed = contradicted or (p.attempts > 2 and not trial.length > p.eps**2 * p.unit)

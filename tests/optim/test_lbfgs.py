@@ -59,6 +59,20 @@ def test_the_memory_outlives_a_step_and_a_checkpoint():
     assert torch.equal(run(resumed, 70), whole)
 
 
+def test_neither_a_penalty_nor_a_saddle_holds_it(dtype):
+    (g, h), target = normal(2, 16, dtype=dtype), torch.tensor([[1, 2], [0.5, -1]], dtype=dtype)
+    x = mcnn.ManifoldParameter(torch.ones_like(g) / 4, manifold=mcnn.ComplexSphere(ndim=1))
+    q = mcnn.ManifoldParameter(torch.eye(2, dtype=dtype), manifold=mcnn.ComplexStiefel())
+    for parameter, cost, least in (
+        (x, lambda: 1e6 * energy(g @ x) - energy(h @ x), energy(torch.vdot(g, h)) / energy(g) - energy(h)),
+        (q, lambda: energy(q - target), energy(torch.linalg.svdvals(target) - 1)),
+    ):
+        optimizer = mcnn.ManifoldLBFGS([parameter])
+        for _ in range(10):
+            optimizer.step(lambda cost=cost: (loss := cost()).backward() or loss)
+        close(cost(), least, 1e-4)
+
+
 def test_a_failing_closure_changes_nothing():
     model, calls = Model(C128), []
     before = copy.deepcopy(model.state_dict())

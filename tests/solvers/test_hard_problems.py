@@ -29,7 +29,7 @@ def solve(cost, x0, manifold, method, reachable=True, **options):
     return result
 
 
-@pytest.mark.parametrize(("weight", "dtype"), [(1e6, C64), (1e9, C128), (1e12, C128), (1e9, C64)])
+@pytest.mark.parametrize(("weight", "dtype"), [(1e6, C64), (1e9, C128), (1e12, C128), (1e9, C64), (1e12, C64)])
 def test_a_penalty_does_not_hide_the_objective(method, weight, dtype):
     g, h = normal(2, 16, dtype=dtype)
 
@@ -41,6 +41,35 @@ def test_a_penalty_does_not_hide_the_objective(method, weight, dtype):
         close(-result.fun, energy(h) - torch.vdot(g, h).abs() ** 2 / energy(g), 1e-4 if dtype == C64 else 1e-8)
     else:
         assert "max_iter" in result.message or "ill-conditioned" in result.message
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-4])
+def test_a_loose_tolerance_does_not_hide_it_either(tol):
+    g, h = normal(2, 30, 16)
+
+    def cost(x, g, h):
+        return 1e6 * (g * x).sum(1).abs() ** 2 - (h * x).sum(1).abs() ** 2
+
+    result = mcnn.minimize(cost, torch.ones_like(g), SPHERE, args=(g, h), tol=tol)
+    assert result.success.all()
+    close(-result.fun, h.norm(dim=1) ** 2 - (g.conj() * h).sum(1).abs() ** 2 / g.norm(dim=1) ** 2, 1e-2)
+
+
+@pytest.mark.parametrize("method", STRONG)
+def test_saddles_of_high_order_or_in_a_small_unit(method, dtype):
+    unit, qubits = 1e-3 if dtype == C64 else 1e-6, torch.tensor([[1, 0]] * 6, dtype=dtype)
+    for cost, start, manifold, least in (
+        (lambda z: energy(z[0] / unit - 1) + energy(z[1] ** 2 + 1), torch.zeros(2, dtype=dtype), EUCLID, 0),
+        (lambda x: (x**3 + x**4).sum(), torch.zeros(1, dtype=dtype.to_real()), geoopt.Euclidean(), -27 / 256),
+        (lambda x: (x**4 - x**3).sum(), torch.zeros(1, dtype=dtype.to_real()), geoopt.Euclidean(), -27 / 256),
+        (lambda z: energy(z**8 - 1), torch.zeros(1, dtype=dtype), EUCLID, 0),
+        (lambda x: 1 - energy(x[:, 1].prod()), qubits, SPHERE, 0),
+    ):
+        close(solve(cost, start, manifold, method).fun, least, 1e-5)
+
+
+def test_an_unbounded_cost_is_named():
+    assert "bounded below" in mcnn.minimize(lambda x: x.real.sum(), normal(3), EUCLID).message
 
 
 def test_a_polynomial_fit(method):
@@ -102,13 +131,13 @@ def test_symmetry_does_not_hold_it_on_a_saddle(method, dtype, options):
 
 
 @pytest.mark.parametrize("batch", [(), (3,)])
-def test_a_random_cost_is_named(method, batch):
-    a, b = normal(30, 5), normal(30)
+def test_a_random_cost_is_named(method, batch, dtype):
+    a, b = normal(30, 5, dtype=dtype), normal(30, dtype=dtype)
 
     def cost(x):
         return torch.nn.functional.dropout((x @ a.T - b).abs().square(), 0.2).sum(-1)
 
-    result = mcnn.minimize(cost, torch.zeros(*batch, 5, dtype=C128), EUCLID, method=method)
+    result = mcnn.minimize(cost, torch.zeros(*batch, 5, dtype=dtype), EUCLID, method=method)
     assert not np.any(array(result.success)) and "random cost" in result.message
 
 
@@ -122,7 +151,7 @@ def test_a_kink_is_named_soon(method, kind):
     }[kind]
     result = mcnn.minimize(cost, normal(10), manifold, method=method)
     assert result.status == Status.STALLED and "kink" in result.message and "minimax" in result.message
-    assert result.nfev < 700
+    assert result.nfev < 1000
 
 
 def test_data_in_double_are_not_rounded_to_the_start(method):

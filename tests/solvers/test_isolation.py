@@ -1,5 +1,6 @@
 """One problem, or one careless callback, spoils no other; and a batch is never taken for what it is not."""
 
+import geoopt
 import numpy as np
 import pytest
 import torch
@@ -45,6 +46,27 @@ def test_one_nan_channel_under_svdvals(method):
     )
     assert result.status.tolist() == [0, 0, Status.NOT_FINITE, 0, 0, 0]
     close(-result.fun[result.success], torch.linalg.matrix_norm(h[result.success], 2))
+
+
+def test_one_nan_problem_under_lstsq_and_a_trial_outside_a_distribution_s_domain():
+    a, b = normal(3, 5, 2), normal(3, 2)
+    a[1, 0, 0] = torch.nan
+    result = mcnn.minimize(
+        lambda x, a, b: power(torch.linalg.lstsq(a, x[..., None]).solution[..., 0] - b),
+        normal(3, 5),
+        EUCLID,
+        args=(a, b),
+    )
+    assert result.status.tolist() == [0, Status.NOT_FINITE, 0]
+    samples = torch.randn(4, 50, dtype=torch.float64) * torch.logspace(-3, 0, 4)[:, None]
+
+    def surprise(scale, samples):
+        return -torch.distributions.Normal(0, scale).log_prob(samples).sum(1)
+
+    result = mcnn.minimize(surprise, torch.ones(4, 1).double(), geoopt.Euclidean(), args=(samples,))
+    close(result.x / samples.square().mean(1, True).sqrt(), 1, 1e-6)
+    with pytest.raises(ValueError, match="scale"):
+        mcnn.minimize(surprise, -torch.ones(4, 1), geoopt.Euclidean(), args=(samples,))
 
 
 def test_reused_buffers_and_changed_points(method):

@@ -10,11 +10,13 @@ import torch
 
 import mcnn_bridge as mcnn
 from mcnn_bridge import Status
+from mcnn_bridge.manifolds import Product
 from mcnn_bridge.solvers import (
     LBFGS,
     METHODS,
     BarzilaiBorwein,
     ConjugateGradient,
+    Space,
     SteepestDescent,
     TrustRegions,
     kernels,
@@ -195,16 +197,34 @@ def test_nfev_counts_the_calls_and_gtol_is_met(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_stall_far_above_the_tolerance_is_no_success(method):
-    truth = normal(4)
+def test_a_stall_a_thousand_times_above_the_tolerance_is_no_success(method):
+    a, truth = hermitian(np.linspace(1, 3, 20)), normal(20)
 
-    def cost(x):
-        # Rounding the point to a grid leaves a gradient of about 1e-6, a thousand times the tolerance.
-        coarse = torch.view_as_complex((torch.view_as_real(x.detach()) / 4e-6).round() * 4e-6)
-        return energy(x - x.detach() + coarse - truth)
+    def grad(x):
+        return 2 * a @ (x - truth) * (1 if (x - truth).norm() > 1e-4 else -1)
 
-    result = mcnn.minimize(cost, normal(4), EUCLID, method=method, max_iter=300)
-    assert not result.success and result.fun < 1e-9
+    options = {"grad": grad, "hessp": lambda x, u: 4 * u, "method": method}
+    result = mcnn.minimize(lambda x: form(a)(x - truth), normal(20), EUCLID, **options)
+    assert "short of a stationary point" in result.message and result.fun < 1e-7 and result.nfev < 300
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("mistake", [torch.neg, torch.conj])
+def test_a_wrong_gradient_is_named_soon(method, mistake):
+    a = hermitian(np.arange(6.0))
+    result = mcnn.minimize(form(a), normal(6), SPHERE, grad=lambda x: mistake(2 * a @ x), method=method)
+    assert result.status == Status.STALLED and "check_gradient" in result.message and result.nfev < 600
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("manifold", [mcnn.ComplexCircle(2), mcnn.ComplexSphere(1, 3), mcnn.ComplexSphere()], ids=repr)
+def test_the_sphere_s_kernels_are_its_definition(manifold, dtype):
+    x, w = plain(manifold.random(5, 3, 4, dtype=dtype)), normal(5, 3, 4, dtype=dtype)
+    space = Space(Product([manifold], [x], 1), True, x)
+    close(space.unpack(space.gradient([x], [w]))[0], manifold.proju(x, w))
+    close(space.retract([x], space.pack([w]))[0], manifold.retr(x, manifold.proju(x, w)))
+    if (expected := manifold.entry_curvature(x, w)) is not None:
+        close(space.unpack(space.entry_curvature([x], [w]))[0], expected * (1 + 1j))
 
 
 def test_max_time_ends_the_run_with_what_it_has():

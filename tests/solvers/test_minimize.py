@@ -153,9 +153,9 @@ def test_finished_problems_are_dropped_and_do_not_affect_the_others(method):
         return rayleigh(x, a)
 
     result = mcnn.minimize(cost, x0, SPHERE, args=(a,), method=method)
-    # A constant problem is evaluated to find the batch, at its start, for its scale, nearby in case of a saddle, and
-    # at its answer.
-    assert result.nfev[2:].tolist() == [5] * 48 and sum(size > 3 for size in sizes) <= 6 < len(sizes)
+    # A constant problem is evaluated to find the batch, at its start, for its scale, at its answer, and at up to three
+    # distances on each side, in case it is a saddle.
+    assert result.nfev[2:].max() <= 10 and sum(size > 3 for size in sizes) <= 11 < len(sizes)
     alone = mcnn.minimize(rayleigh, x0[1], SPHERE, args=(a[1],), method=method)
     assert abs(alone.nit - result.nit[1]) <= 1
     close(alone.x, result.x[1], 1e-7)
