@@ -24,6 +24,8 @@ _ROUNDS = 8
 _LEAST_STEPS = 200
 # The decrement underestimates the cost that is left to gain by up to about this factor.
 _DOUBT = 4
+# A verdict that could hide this share of the cost is none. At 0.1, 3 in 10,000 test problems were false successes.
+_BLURRED = 3e-3
 # A curvature so far below the typical one may be zero.
 _DEGENERATE = 1e-4
 # Moving by the size of the point gives a residual of about 1.
@@ -44,7 +46,8 @@ def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
     records["bar"], records["reach"] = np.inf, _REACH
     records["spare_steps"] = 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
-    if own_tolerance:
+    # In single precision a second descent alone stays on about one saddle in a thousand.
+    if own_tolerance or problem.space.real == torch.float32:
         _nudge(problem)
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
@@ -53,7 +56,7 @@ def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
     # The gradient bounds what a move of the point's own size can gain, whatever the curvature is.
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= 100 * records["tol"] * abs(records["cost"])) | _meets_gtol(records)
-    records["doubts"] = ~(records["nudged"] & enough & (records["exit"] == Exit.TOLERANCE))
+    records["doubts"] = ~(own_tolerance & records["nudged"] & enough & (records["exit"] == Exit.TOLERANCE))
     for number in range(_ROUNDS):
         problem.on_some(_is_stationary(problem) & (records["doubts"] > 0), _confirm, loop, number)
     records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
@@ -142,14 +145,20 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
     loose = could_hide(further, noticeable) & (records["tol"] > TOLERANCES[problem.space.real])
     records["tol"][loose], records["verdict"][loose] = TOLERANCES[problem.space.real], Verdict.AGAIN
     problem.on_some(loose, _polish, loop)
-    problem.on_some(could_hide(records["reach"], noticeable), _descend_again, loop, _FURTHER * way)
+    # A flat space seldom has a symmetry, so there the longer move seldom costs anything, and is always made.
+    problem.on_some(
+        could_hide(records["reach"], noticeable * (not problem.space.has_flat)), _descend_again, loop, _FURTHER * way
+    )
     # The cost is flat in every direction, as at a maximum of high order.
     problem.on_some(is_open() & unmoved, _descend_again, loop, way / _REACH)
 
     # The margin is the cost of rounding the point, and the cost is not that of an exact fit: it cannot be judged.
     stiff = records["margin"] < records["eps"] * records["unit"] / 100
     inexact = (records["cost"] < -records["margin"] / 1000) | (records["cost"] > 10 * records["margin"])
-    records["exit"][could_hide(further, 0.1) & stiff & inexact] = Exit.UNRESOLVED
+    records["exit"][could_hide(further, _BLURRED) & stiff & inexact] = Exit.UNRESOLVED
+    # So near to the limit of single precision, one direction may happen to miss the slope.
+    again = could_hide(further, _BLURRED / 100) & stiff & (problem.space.real == torch.float32) & ~records["repeated"]
+    records["verdict"][again], records["repeated"][again] = Verdict.AGAIN, True
 
 
 def _polish(problem: Problem, loop: Loop) -> None:

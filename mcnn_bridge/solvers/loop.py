@@ -101,9 +101,9 @@ class Loop:
         growth = scaling.sizes(problem) / problem.scale.sizes
         rounded = exits == Exit.ROUNDING
         fallen = (records["bar"] == np.inf) & (abs(records["cost"]) < np.minimum(gain, records["unit"] / _NEAR))
-        softer = (fallen | (rounded & (records["softest"] < 1 / _NEAR))) & (records["trials"] > before["trials"])
+        softer = fallen | (rounded & (records["softest"] < 1 / _NEAR))
         stale = (rounded | (exits == Exit.TOLERANCE)) & (((growth > _STALE) | (growth < 1 / _STALE)).any(-1) | softer)
-        stale &= records["grad_norm"] > records["gtol"]
+        stale &= (records["grad_norm"] > records["gtol"]) & (records["trials"] > before["trials"])
         exits[stale | (rounded & (records["residual"] > _STALE * records["floor"]))] = Exit.RUNNING
 
         problem.on_some(stale, _recalibrate)

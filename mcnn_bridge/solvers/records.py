@@ -97,6 +97,7 @@ RECORD = np.dtype(
         ("reach", float),
         ("nudged", bool),
         ("equilibrated", bool),
+        ("repeated", bool),
         ("doubts", int),  # how many more second descents must agree
         ("verdict", int),
         ("margin", float),  # the difference of costs that the verdict allowed
