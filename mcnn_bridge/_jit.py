@@ -8,7 +8,7 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compiled(function: Function, **options: Any) -> Any:
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(function, cache=True, **options)

@@ -9,7 +9,6 @@ import torch
 
 from .._arrays import Data, require_finite
 from .._linalg import full_precision
-from ..manifolds import Stacks
 from ..solvers import pose
 from .differences import Probe, derivative, dot, excess
 from .gradient import TOLERANCE, GradientReport
@@ -45,17 +44,17 @@ def check_hessian(
     convert = objective.product.hessian_map(posed.points, egrads)
     steps = [step for factor in probe.directions() for step in factor if step.any()]
     # Against the sum of all, a wrong or missing term between two factors shows too.
-    pairs = [(u, v) for u in steps for v in (u, sum(steps))]
+    pairs = [(u, v) for u in steps for v in (u, np.sum(steps, 0))]
 
-    def egrad(points: Stacks) -> np.ndarray:
-        return probe.pack(objective.evaluate(points).egrads)
+    def slope(u: np.ndarray, v: np.ndarray) -> Callable[[float], np.ndarray]:
+        return lambda t: dot(probe.pack(objective.evaluate(probe.moved(t * u)).egrads), v)
 
     of_cost, of_manifold, halved = [0.0], [0.0], [0.0]
     for u, v in pairs:
         image = probe.pack(ehess := euclidean(probe.unpack(u)))
         if not np.isfinite(image).all():
             return HessianReport(False, np.inf, "The Hessian is not finite; look for a norm, abs or a root at zero.")
-        measured, doubt, _ = derivative(lambda t, u=u, v=v: dot(egrad(probe.moved(t * u)), v))
+        measured, doubt, _ = derivative(slope(u, v))
         of_cost.append(excess(dot(image, v), measured, doubt, scale := dot(abs(image), abs(v))))
         halved.append(excess(2 * dot(image, v), measured, doubt, scale))
         riemannian = probe.lowered(probe.pack(convert(probe.unpack(u), ehess)))

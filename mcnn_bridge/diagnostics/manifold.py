@@ -179,9 +179,10 @@ def check_manifold(
     x = x / 2 if _equal(manifold.projx(x / 2), x / 2) else x
     # Steps of about a fifth of each point's size.
     size = real_norm(x, manifold.ndim, keepdim=True) / math.sqrt(math.prod(shape[len(shape) - manifold.ndim :]))
-    checks = _Checks(manifold, x, torch.randn(3, *shape, **options) * (torch.where(size > 0, size, 1) / 5))
+    checks = _Checks(adapt(manifold), x, torch.randn(3, *shape, **options) * (torch.where(size > 0, size, 1) / 5))
 
-    faults, passed = {}, []
+    faults: dict[str, str] = {}
+    passed: list[str] = []
     for part, (laws, rests_on) in _PARTS.items():
         # Isolated points have no tangent vectors to check the rest on.
         if set(rests_on) <= set(passed) and not ("projection" in passed and manifold.dim(x) == 0):

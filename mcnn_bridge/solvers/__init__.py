@@ -1,32 +1,28 @@
 """Solvers with no learning rate, for many problems at once."""
 
 from .barzilai_borwein import BarzilaiBorwein
-from .batch import until_done
+from .batch import until_done as until_done
 from .conjugate_gradient import ConjugateGradient
 from .lbfgs import LBFGS
 from .minimizing import METHODS, minimize
-from .posing import Posed, pose
+from .posing import Posed as Posed
+from .posing import pose as pose
 from .result import Result, Status
-from .resuming import resume
-from .space import Space
+from .resuming import resume as resume
+from .space import Space as Space
 from .steepest_descent import SteepestDescent
-from .stopping import TOLERANCES
+from .stopping import TOLERANCES as TOLERANCES
 from .trust_regions import TrustRegions
 
+# The other names above serve the applications, the checks and ManifoldLBFGS, and are not in the manual.
 __all__ = [
     "LBFGS",
     "METHODS",
-    "TOLERANCES",
     "BarzilaiBorwein",
     "ConjugateGradient",
-    "Posed",
     "Result",
-    "Space",
     "Status",
     "SteepestDescent",
     "TrustRegions",
     "minimize",
-    "pose",
-    "resume",
-    "until_done",
 ]

@@ -11,9 +11,10 @@ import torch
 
 from . import scaling
 from .loop import Loop
-from .problem import Iterate, Problem, Scale, choose
-from .records import Exit, Verdict
-from .rows import Row, beside, finite, on_host
+from .problem import Iterate, Problem, choose
+from .records import Exit, Verdict, meets_gtol
+from .rows import Row, beside, on_host
+from .second_descent import RETURNED, descend_again
 from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
@@ -22,32 +23,26 @@ _REACH = 1e-2
 _ROUNDS = 8
 # All second descents together have twice `max_iter` steps, or twice so many.
 _LEAST_STEPS = 200
-# The decrement underestimates the cost that is left to gain by up to about this factor.
-_DOUBT = 4
 # A verdict that could hide this share of the cost is none. At 0.1, 3 in 10,000 test problems were false successes.
 _BLURRED = 3e-3
 # A curvature so far below the typical one may be zero.
 _DEGENERATE = 1e-4
-# Moving by the size of the point gives a residual of about 1.
-_OUT_OF_SCALE = 100
 # A gain of less than this share of the cost is not looked for.
 _NOTICEABLE = 1e-9
 # A point that has grown so much, and is still no minimum, is on its way to infinity.
 _ESCAPED = 1e12
 # By how much a longer move exceeds the first.
 _FURTHER = 30
-# Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
-_RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
 
 
-def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
+def solve(loop: Loop, problem: Problem, own_tolerance: bool, may_nudge: bool = True) -> None:
     """Give each problem its final point and exit. With a tolerance of the user's own, the first descent may do."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
     records["bar"], records["reach"] = np.inf, _REACH
     records["spare_steps"] = 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
     # In single precision a second descent alone stays on about one saddle in a thousand.
-    if own_tolerance or problem.space.real == torch.float32:
+    if may_nudge and (own_tolerance or problem.space.real == torch.float32):
         _nudge(problem)
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
@@ -55,11 +50,17 @@ def solve(loop: Loop, problem: Problem, own_tolerance: bool) -> None:
 
     # The gradient bounds what a move of the point's own size can gain, whatever the curvature is.
     bound = np.sqrt(records["decrement"] * records["unit"])
-    enough = (bound <= 100 * records["tol"] * abs(records["cost"])) | _meets_gtol(records)
+    enough = (bound <= 100 * records["tol"] * abs(records["cost"])) | meets_gtol(records)
     records["doubts"] = ~(own_tolerance & records["nudged"] & enough & (records["exit"] == Exit.TOLERANCE))
     for number in range(_ROUNDS):
         problem.on_some(_is_stationary(problem) & (records["doubts"] > 0), _confirm, loop, number)
     records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
+    _name_the_cause(problem, first_sizes)
+
+
+def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
+    """Replace an exit by a more telling one, where there is evidence."""
+    records = problem.records
     unmet = (records["tol"] == 0) & (records["grad_norm"] > records["gtol"]) & (records["gtol"] >= 0)
     records["exit"][_is_stationary(problem) & unmet] = Exit.UNREACHABLE
     exits = records["exit"]
@@ -89,7 +90,7 @@ def _restore(problem: Problem, chosen: np.ndarray, earlier: Iterate) -> None:
 def _nudge(problem: Problem) -> None:
     """Move each start at random, if it is so far from stationary that this costs nothing. It breaks any symmetry."""
     records, start = problem.records, problem.here
-    step = scaling.random_step(problem, 1, _REACH * problem.scale.sizes)
+    step = scaling.random_step(problem, 1 + _ROUNDS, _REACH * problem.scale.sizes)
     near = problem.probe(problem.space.retract(start.points, step))
     records["nudged"] = scaling.residual_between(problem, near, start) < records["residual"] / 2
     records["nudged"] &= (records["max_iter"] > 0) & np.isfinite(on_host(near.value))
@@ -118,10 +119,10 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
 
 def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:
     records, length = problem.records, problem.records["reach"][:, None] * problem.scale.sizes
-    way = _descend_again(problem, loop, scaling.random_step(problem, 1 + number, sign * length))
+    way = descend_again(problem, loop, scaling.random_step(problem, 1 + number, sign * length))
     # What the descent did not undo of the move is flat, or else soft.
     left = (scaling.lengths(problem, way) / length).max(-1)
-    open_ = (records["verdict"] == Verdict.SAME) & (left > _RETURNED[problem.space.real]) & ~_meets_gtol(records)
+    open_ = (records["verdict"] == Verdict.SAME) & (left > RETURNED[problem.space.real]) & ~meets_gtol(records)
     problem.on_some(open_ & _is_stationary(problem), _follow, loop, way, left > 1 - 1e-3)
 
 
@@ -147,10 +148,10 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
     problem.on_some(loose, _polish, loop)
     # A flat space seldom has a symmetry, so there the longer move seldom costs anything, and is always made.
     problem.on_some(
-        could_hide(records["reach"], noticeable * (not problem.space.has_flat)), _descend_again, loop, _FURTHER * way
+        could_hide(records["reach"], noticeable * (not problem.space.has_flat)), descend_again, loop, _FURTHER * way
     )
     # The cost is flat in every direction, as at a maximum of high order.
-    problem.on_some(is_open() & unmoved, _descend_again, loop, way / _REACH)
+    problem.on_some(is_open() & unmoved, descend_again, loop, way / _REACH)
 
     # The margin is the cost of rounding the point, and the cost is not that of an exact fit: it cannot be judged.
     stiff = records["margin"] < records["eps"] * records["unit"] / 100
@@ -163,12 +164,8 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
 
 def _polish(problem: Problem, loop: Loop) -> None:
     verdict = problem.records["verdict"].copy()
-    _descend_again(problem, loop, None)
+    descend_again(problem, loop, None)
     problem.records["verdict"] = verdict
-
-
-def _meets_gtol(records: np.ndarray) -> np.ndarray:
-    return records["grad_norm"] <= records["gtol"]
 
 
 def _look_closer(problem: Problem, loop: Loop) -> None:
@@ -179,53 +176,3 @@ def _look_closer(problem: Problem, loop: Loop) -> None:
     records["strict"] = True
     records["exit"][scaling.has_kink(problem)] = Exit.KINK
     problem.on_some(_is_stationary(problem), _polish, loop)
-
-
-def _descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
-    """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
-    records = problem.records
-    first, anchor, scale = records.copy(), problem.here, problem.scale
-    records["bar"] = first["cost"] - _margin(first, first)
-    if step is not None:
-        problem.here = problem.probe(problem.space.retract(anchor.points, step), loop.method.second_order)
-        scaling.record_point(problem)
-        # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
-        problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
-    loop.converge(problem)
-    last, end, end_scale = records.copy(), problem.here, problem.scale
-
-    records[:], problem.here, problem.scale = first, anchor, scale
-    records["nfev"], records["spare_steps"] = last["nfev"], last["spare_steps"]
-    change = last["cost"] - first["cost"]
-    way = problem.space.pack(end.points) - problem.space.pack(anchor.points)
-    # If both end at one point, no direction is hidden, and a difference of their costs is only the tolerance's.
-    returned = (
-        scaling.lengths(problem, way) <= first["reach"][:, None] * _RETURNED[problem.space.real] * scale.sizes
-    ).all(-1)
-    change = np.where(returned & (step is not None) & np.isfinite(change), 0, change)
-    problem.on_some(~(abs(change) <= _margin(first, last)) & ~first["measured"], scaling.measure_rounding)
-    margin = _margin(records, last)
-    lower, cut_short = change < -margin, np.isin(last["exit"], (Exit.MAX_ITER, Exit.MAX_TIME, Exit.STOPPED))
-    higher = ~lower & ~(change <= margin)
-    records["exit"] = np.where(cut_short & (higher | bool(loop.interrupted)), last["exit"], first["exit"])
-    spent = lower & (last["bar"] < np.inf) & (first["nit"] >= first["max_iter"])
-    records["exit"][spent] = Exit.MAX_ITER
-
-    def adopt(part: Problem, last: np.ndarray, end: Iterate, scale: Scale) -> None:
-        last["nfev"], last["bar"] = part.records["nfev"], np.inf
-        part.records[:], part.here, part.scale = last, end, scale
-
-    problem.on_some(lower & ~spent, adopt, last, end._replace(hessian=None), end_scale)
-    records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
-    return way
-
-
-def _margin(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """The difference between the costs of two descents that rounding and the tolerance explain."""
-    left = finite((first["decrement"] + last["decrement"]) / first["softest"], np.inf)
-    allowed = np.where(
-        _meets_gtol(first),
-        finite(first["decrement"] / first["softest"]),
-        first["tol"] ** 2 * first["softest"] * first["unit"],
-    )
-    return 4 * (first["noise"] + 2 * first["eps"] * abs(first["cost"])) + _DOUBT * np.minimum(left, allowed)

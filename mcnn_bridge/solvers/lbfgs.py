@@ -45,7 +45,7 @@ class Pairs:
         *rings, gammas = [np.zeros(s, like.dtype) if type(like) is np.ndarray else like.new_zeros(s) for s in shapes]
         return cls(*rings, _integers(like, np.zeros(count)), gammas + 1)  # type: ignore[call-arg]
 
-    def rings(self) -> tuple[Row, ...]:
+    def rings(self) -> tuple[Row, Row, Row, Row]:
         return self.steps, self.changes, self.curvatures, self.counts
 
     def grow(self, memory: int) -> None:
@@ -90,7 +90,8 @@ class LBFGS(WolfeMethod):
             problem.memory.grow(memory)
 
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
-        pairs, gradient = problem.memory, problem.here.gradient
+        pairs: Pairs = problem.memory
+        gradient = problem.here.gradient
         slots = _integers(gradient, problem.records["slot"])
         if (failed := np.flatnonzero(afresh)).size:
             pairs.counts[slots[failed]], pairs.curvatures[slots[failed]], pairs.gammas[slots[failed]] = 0, 0, 1
@@ -99,7 +100,8 @@ class LBFGS(WolfeMethod):
         return Search(shortened(problem, self._tangent(problem, step)), gamma, slots)
 
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
-        space, here, pairs, slots = problem.space, problem.here, problem.memory, state.extra
+        pairs: Pairs = problem.memory
+        space, here, slots = problem.space, problem.here, state.extra
         if not space.euclidean:
             steps, changes = pairs.steps[slots].swapaxes(0, 1), pairs.changes[slots].swapaxes(0, 1)
             both = library(moved).concatenate([steps, space.vector(before.points, changes)])

@@ -168,8 +168,8 @@ class _Run:
         # A callback sees all the problems advance together.
         parts = waves(evaluator, space, points, count, whole=self.callback is not None)
         with tqdm(total=len(answers.lines), unit="problem") if self.progress else contextlib.nullcontext() as bar:
-            for numbers, *part in parts:
-                problem = Problem.at(*part)
+            for numbers, objective, its_space, its_points in parts:
+                problem = Problem.at(objective, its_space, its_points)
                 problem.records["problem"], problem.records["bar"] = numbers, np.inf
                 for name, value in self.rules.items():
                     problem.records[name] = value

@@ -97,7 +97,7 @@ class Problem:
         """The `TRIAL` of each problem, in one read from the device. `moved` is the step at its end."""
         lowered = self.space.covector(self.here.points, step)
         rows = (self.here.gradient, trial.gradient, trial.vector, self.scale.diagonal, self.scale.weight)
-        sums, table = kernels.measure(step, moved, lowered, *rows), np.empty((len(step), len(TRIAL)))
+        sums, table = kernels.measure(step, moved, lowered, *rows), np.empty((len(step), TRIAL.itemsize // 8))
         if type(sums) is np.ndarray:
             table[:, 0], table[:, 1:7] = trial.value.numpy(), sums
             if model is not None:

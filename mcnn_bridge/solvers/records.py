@@ -116,3 +116,7 @@ RECORD = np.dtype(
     ],
     align=True,
 )
+
+
+def meets_gtol(records: np.ndarray) -> np.ndarray:
+    return records["grad_norm"] <= records["gtol"]

@@ -159,7 +159,7 @@ def equilibrate(problem: Problem) -> None:
         return np.where(known, np.exp(logs - means.repeat(space.widths, -1)), 1)
 
     def is_uneven(units: np.ndarray) -> np.ndarray:
-        return ((units > _SPREAD) | (units < 1 / _SPREAD)).any(-1, keepdims=True)
+        return np.abs(np.log(units)).max(-1, keepdims=True) > np.log(_SPREAD)
 
     def stiffness(units: np.ndarray) -> np.ndarray:
         # As short as rounding allows, since the units may be far off.

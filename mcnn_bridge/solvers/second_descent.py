@@ -1,0 +1,67 @@
+"""Descending again from near an answer, and comparing the two ends."""
+
+import numpy as np
+import torch
+
+from . import scaling
+from .loop import Loop
+from .problem import Iterate, Problem, Scale
+from .records import Exit, Verdict, meets_gtol
+from .rows import Row, finite
+
+# The decrement underestimates the cost that is left to gain by up to about this factor.
+_DOUBT = 4
+# At a well-scaled point, a move of its own size gives a residual of about 1.
+_OUT_OF_SCALE = 100
+#: Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
+RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
+
+
+def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
+    """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
+    records = problem.records
+    first, anchor, scale = records.copy(), problem.here, problem.scale
+    records["bar"] = first["cost"] - _margin(first, first)
+    if step is not None:
+        problem.here = problem.probe(problem.space.retract(anchor.points, step), loop.method.second_order)
+        scaling.record_point(problem)
+        # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
+        problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
+    loop.converge(problem)
+    last, end, end_scale = records.copy(), problem.here, problem.scale
+
+    records[:], problem.here, problem.scale = first, anchor, scale
+    records["nfev"], records["spare_steps"] = last["nfev"], last["spare_steps"]
+    change = last["cost"] - first["cost"]
+    way = problem.space.pack(end.points) - problem.space.pack(anchor.points)
+    # If both end at one point, no direction is hidden, and a difference of their costs is only the tolerance's.
+    returned = (
+        scaling.lengths(problem, way) <= first["reach"][:, None] * RETURNED[problem.space.real] * scale.sizes
+    ).all(-1)
+    change = np.where(returned & (step is not None) & np.isfinite(change), 0, change)
+    problem.on_some(~(abs(change) <= _margin(first, last)) & ~first["measured"], scaling.measure_rounding)
+    margin = _margin(records, last)
+    lower, cut_short = change < -margin, np.isin(last["exit"], (Exit.MAX_ITER, Exit.MAX_TIME, Exit.STOPPED))
+    higher = ~lower & ~(change <= margin)
+    records["exit"] = np.where(cut_short & (higher | bool(loop.interrupted)), last["exit"], first["exit"])
+    spent = lower & (last["bar"] < np.inf) & (first["nit"] >= first["max_iter"])
+    records["exit"][spent] = Exit.MAX_ITER
+
+    def adopt(part: Problem, last: np.ndarray, end: Iterate, scale: Scale) -> None:
+        last["nfev"], last["bar"] = part.records["nfev"], np.inf
+        part.records[:], part.here, part.scale = last, end, scale
+
+    problem.on_some(lower & ~spent, adopt, last, end._replace(hessian=None), end_scale)
+    records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
+    return way
+
+
+def _margin(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """The difference between the costs of two descents that rounding and the tolerance explain."""
+    left = finite((first["decrement"] + last["decrement"]) / first["softest"], np.inf)
+    allowed = np.where(
+        meets_gtol(first),
+        finite(first["decrement"] / first["softest"]),
+        first["tol"] ** 2 * first["softest"] * first["unit"],
+    )
+    return 4 * (first["noise"] + 2 * first["eps"] * abs(first["cost"])) + _DOUBT * np.minimum(left, allowed)
