@@ -57,20 +57,28 @@ class ManifoldLBFGS(torch.optim.Optimizer):
     def _adapter(self) -> Callable[[geoopt.Manifold], Manifold]:
         return functools.cache(adapt)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take up to `max_iter` iterations, and return the loss before them."""
         if closure is None:
             raise TypeError("ManifoldLBFGS evaluates the loss several times; call step(closure)")
         step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
         return step(closure)
 
+    def _called(self, closure: Callable[[], Any]) -> Any:
+        self.zero_grad()
+        with torch.enable_grad():
+            return closure()
+
     @torch.no_grad()
     @full_precision()
     def _step(self, closure: Callable[[], Any]) -> Any:
+        first = self._called(closure)
         everything = [parameter for group in self.param_groups for parameter in group["params"]]
-        if not (parameters := [parameter for parameter in everything if parameter.requires_grad and parameter.numel()]):
-            return closure()
-        precision, options, losses = real_precision(*parameters), self.param_groups[0], []
+        # As in torch's optimizers, a parameter without a gradient stays as it is.
+        parameters = [parameter for parameter in everything if parameter.grad is not None and parameter.numel()]
+        if first is None or not parameters:
+            raise TypeError("The closure must compute the loss, call loss.backward(), and return the loss")
+        precision, options = real_precision(*parameters), self.param_groups[0]
         given = [in_precision(parameter.detach(), precision).clone() for parameter in parameters]
         product = Product([self._adapter(manifold_of(each) or _FREE) for each in parameters], given, 0)
 
@@ -80,13 +88,7 @@ class ManifoldLBFGS(torch.optim.Optimizer):
 
         def evaluate(points: Stacks) -> tuple[Tensor, Stacks]:
             assign(product.unstack(points))
-            self.zero_grad()
-            with torch.enable_grad():
-                loss = closure()
-            if loss is None or all(parameter.grad is None for parameter in parameters):
-                raise TypeError("The closure must compute the loss, call loss.backward(), and return the loss")
-            if not losses:
-                losses.append(loss)
+            loss = self._called(closure)
             pairs = zip(parameters, given, strict=True)
             egrads = [
                 torch.zeros_like(x) if p.grad is None else p.grad.to_dense().to(x.dtype, copy=True) for p, x in pairs
@@ -104,4 +106,4 @@ class ManifoldLBFGS(torch.optim.Optimizer):
             raise
         assign(product.unstack(end))
         self.state["memory"] = state  # type: ignore[index]
-        return losses[0]
+        return first
