@@ -43,7 +43,7 @@ def normalised(x: Tensor, ndim: int, radius: Radius) -> Tensor:
 
 def move_on_sphere_(x: Tensor, direction: Tensor, scale: float, ndim: int, radius: Radius) -> bool:
     """Set `x` to `normalised(x + scale · perpendicular(x, direction))` if there is a fast way, and say whether."""
-    if isinstance(radius, Tensor):
+    if not isinstance(radius, float):
         return False
     if not ndim:
         # The projection is (U − X²Ū / r²) / 2, and torch is faster on complex entries than on their parts.

@@ -14,7 +14,7 @@ import pymanopt
 import torch
 from torch import Tensor
 
-from ..manifolds import adapt
+from ..manifolds import adapt, solver_geometry
 from ..optim import ManifoldAdagrad, ManifoldAdam, ManifoldRMSprop, ManifoldSGD
 from ..solvers import METHODS, minimize
 from .problem import Points, Problem, reference_problem
@@ -158,7 +158,7 @@ def _with_momentum(kind: Any) -> Any:
     def build(points: list[Any], scales: Scales) -> Any:
         optimizer = kind(points, lr=0.7 / scales.curvature, momentum=0.6)
         for p in points:
-            if not adapt(p.manifold).euclidean_metric:
+            if not solver_geometry(p.manifold).euclidean_metric:
                 # geoopt would start it at the Euclidean gradient, which may be of any length in another metric.
                 optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
         return optimizer
@@ -169,7 +169,7 @@ def _with_momentum(kind: Any) -> Any:
 @torch.no_grad()
 def _entry(p: Any, scales: Scales) -> float:
     """The size of one entry of `p`, in its manifold's metric."""
-    if adapt(p.manifold).euclidean_metric:
+    if solver_geometry(p.manifold).euclidean_metric:
         return scales.entry
     return math.sqrt(adapt(p.manifold).inner(p, p).sum() / p.numel())
 
@@ -177,7 +177,10 @@ def _entry(p: Any, scales: Scales) -> float:
 def _adaptive(kind: Any, rate: float, relative_rate: float, **options: Any) -> Any:
     def build(points: list[Any], scales: Scales) -> Any:
         # Where steps are relative to the point, a long one can land on a singular matrix.
-        rates = [_entry(p, scales) * (rate if adapt(p.manifold).euclidean_metric else relative_rate) for p in points]
+        rates = [
+            _entry(p, scales) * (rate if solver_geometry(p.manifold).euclidean_metric else relative_rate)
+            for p in points
+        ]
         groups = [{"params": [p], "lr": lr} for p, lr in zip(points, rates, strict=True)]
         return kind(groups, eps=scales.slope * 1e-3, **options)
 

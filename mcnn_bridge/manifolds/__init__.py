@@ -1,6 +1,6 @@
 """The geometry: complex manifolds with geoopt's interface."""
 
-from .adapter import adapt
+from .adapter import adapt, solver_geometry
 from .base import Manifold
 from .circle import ComplexCircle
 from .embedded import EmbeddedManifold
@@ -41,4 +41,5 @@ __all__ = [
     "as_manifold",
     "manifold_of",
     "require_suited",
+    "solver_geometry",
 ]

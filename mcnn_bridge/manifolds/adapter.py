@@ -12,10 +12,10 @@ import geoopt
 import torch
 from torch import Tensor
 
-from .._linalg import add_times_small, gram_excess
 from . import real_forms
 from .base import HessianMap, Manifold
 from .interface import COMPLEX, REAL, Verdict
+from .subclassing import unguarded
 
 # These accept complex tensors and answer wrongly.
 _REAL_ONLY = (
@@ -27,13 +27,17 @@ _REAL_ONLY = (
     geoopt.Stiefel,
     geoopt.SymmetricPositiveDefinite,
 )
-# On these, the step of our geometry is the one that geoopt's optimizers take.
-_SAME_STEP = (geoopt.Euclidean, geoopt.Sphere, geoopt.EuclideanStiefel, geoopt.SymmetricPositiveDefinite)
 
 
 def adapt(manifold: geoopt.Manifold) -> Manifold:
     """`manifold` if it is one of ours, and otherwise its adapter."""
     return manifold if isinstance(manifold, Manifold) else Adapter(manifold)
+
+
+def solver_geometry(manifold: geoopt.Manifold) -> Manifold:
+    """`adapt`, but with our geometry itself where that stands in."""
+    manifold = adapt(manifold)
+    return solver_geometry(manifold.geometry) if isinstance(manifold, Adapter) and manifold._ours else manifold
 
 
 def _geometry(manifold: geoopt.Manifold) -> geoopt.Manifold:
@@ -65,13 +69,10 @@ class Adapter(Manifold):
         self._ours = ours = isinstance(geometry, Manifold)
         super().__init__(kind=type(manifold), geometry=geometry, scale=manifold if hasattr(manifold, "scale") else None)
         # As plain attributes, they are quicker to reach than as submodules.
-        vars(self).update(manifold=manifold, geometry=geometry, ndim=manifold.ndim)
+        self.__dict__.update(manifold=manifold, geometry=geometry, ndim=manifold.ndim)
         if ours:
-            self.euclidean_metric, self.flat, self.quotient = (
-                geometry.euclidean_metric,
-                geometry.flat,
-                geometry.quotient,
-            )
+            self.flat, self.quotient = geometry.flat, geometry.quotient
+        self._stiefel = ours and isinstance(manifold, geoopt.Stiefel)
         parts = geometry.manifolds if isinstance(geometry, geoopt.ProductManifold) else [geometry] * ours
         kinds = REAL if isinstance(manifold, _REAL_ONLY) else REAL + COMPLEX
         self.dtypes = tuple(dtype for dtype in kinds if all(dtype in getattr(part, "dtypes", kinds) for part in parts))
@@ -90,9 +91,14 @@ class Adapter(Manifold):
         inner = self.geometry.inner(x, u, v, keepdim=True)
         return inner if keepdim else inner.reshape(inner.shape[: inner.dim() - self.ndim])
 
+    def _serving(self, x: Tensor) -> geoopt.Manifold:
+        """What an optimizer's step goes through: geoopt's own manifold, but it has no wide Stiefel one."""
+        return self.geometry if self._stiefel and x.shape[-2] < x.shape[-1] else self.manifold
+
+    @unguarded
     def egrad2rgrad(self, x: Tensor, u: Tensor) -> Tensor:
         # Lorentz's writes into its argument.
-        return self.geometry.egrad2rgrad(x, u if self._ours else u.clone())
+        return self._serving(x).egrad2rgrad(x, u if self._ours else u.clone())
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
         y = self.geometry.retr(x, u)
@@ -117,25 +123,24 @@ class Adapter(Manifold):
         return self.geometry.retract(x, u) if self._ours else self.retr(x, self.proju(x, u))
 
     def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.component_inner(x, u).real
+        return self._serving(x).component_inner(x, u).real
 
     def component_inner(self, x: Tensor, u: Tensor, v: Tensor | None = None) -> Tensor:
-        return (self.geometry if self._ours else self.manifold).component_inner(x, u, v)
+        return self._serving(x).component_inner(x, u, v)
 
     def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
         """The step of geoopt's own optimizers, so that a learning rate means the same in both."""
-        manifold = self.manifold
-        stiefel = isinstance(manifold, geoopt.Stiefel)
-        # geoopt has no wide Stiefel manifold.
-        if self._ours and (type(manifold) in _SAME_STEP or (stiefel and x.shape[-2] < x.shape[-1])):
-            return self.geometry.step_(x, direction, scale, carried)
-        step = scale * (self.proju(x, direction) if self.euclidean_metric else direction)
+        manifold = self._serving(x)
+        if isinstance(manifold, Manifold):
+            return manifold.step_(x, direction, scale, carried)
+        step = scale * direction
+        if type(manifold) is geoopt.CanonicalStiefel:
+            return real_forms.cayley_step_(x, step, carried)
         moved = x if carried else manifold.retr(x, step)
         for vector in carried:
             moved, arrived = manifold.retr_transp(x, step, vector)
             vector.copy_(arrived)
-        # Its rounding errors add up to 3e-5 in 10,000 steps of single precision. One Newton step removes them.
-        x.copy_(add_times_small(moved, moved, gram_excess(moved), -0.5) if stiefel else moved)
+        x.copy_(moved)
 
     def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
         if self._ours:

@@ -43,7 +43,11 @@ class EmbeddedManifold(Manifold):
         return self.proju(x, u)
 
     def retr(self, x: Tensor, u: Tensor) -> Tensor:
-        return self.projx(x + u)
+        return self._projx(x + u) if type(self).projx is EmbeddedManifold.projx else self.projx(x + u)
+
+    def retr_transp(self, x: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        y = self._projx(x + self._proju(x, u))
+        return y, self._proju(y, self._proju(x, v))
 
     def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
         if not self._move_(x, direction, scale):

@@ -48,7 +48,7 @@ class Interface(geoopt.Manifold):
 
     def _notice(self, value: Any) -> None:
         if isinstance(value, Tensor) and value.dtype in SINGLE:
-            vars(self)["_holds_single"] = True
+            self.__dict__["_holds_single"] = True
 
     @property
     def name(self) -> str:
@@ -83,25 +83,29 @@ class Interface(geoopt.Manifold):
         """Raise unless `check_vector` holds."""
         self._check(u)
 
-    def _check(self, *arguments: Any) -> None:
-        x = None
-        for each in arguments:
-            if x is None and getattr(each, "dtype", None) in self.dtypes:
-                x, dtype, shape = each, each.dtype, each.shape
-            elif x is None or getattr(each, "dtype", None) is not dtype:
-                # Options, such as keepdim, are not tensors.
-                if each is not None and not isinstance(each, bool | str):
-                    fault = self._dtype_fault(each)
+    def _check(self, x: Any = None, *others: Any) -> torch.dtype | None:
+        """Raise unless these are tensors of one dtype and one point's shape that it takes, and return that dtype."""
+        if (dtype := getattr(x, "dtype", None)) not in self.dtypes:
+            if _is_option(x):
+                return self._check(*others) if others else None
+            raise TypeError(self._dtype_fault(x))
+        shape = x.shape
+        ok, reason = self._check_shape(shape, "x")
+        if not ok:
+            raise ValueError(reason)
+        for other in others:
+            if getattr(other, "dtype", None) is not dtype:
+                if not _is_option(other):
+                    fault = self._dtype_fault(other)
                     raise TypeError(
-                        fault or f"{self!r} got both {dtype} and {each.dtype}; convert one with .to({dtype})"
+                        fault or f"{self!r} got both {dtype} and {other.dtype}; convert one with .to({dtype})"
                     )
-            elif self.ndim and (other := each.shape) != shape and other[-self.ndim :] != shape[-self.ndim :]:
+            elif other.shape != shape and self.ndim and other.shape[-self.ndim :] != shape[-self.ndim :]:
                 raise ValueError(
-                    f"{self!r} got shapes {tuple(shape)} and {tuple(other)}; "
+                    f"{self!r} got shapes {tuple(shape)} and {tuple(other.shape)}; "
                     f"pass tensors whose last ndim={self.ndim} axes agree"
                 )
-        if x is not None and (reason := self._check_shape(shape, "x")[1]):
-            raise ValueError(reason)
+        return dtype
 
     def _dtype_fault(self, x: Tensor) -> str | None:
         if not isinstance(x, Tensor):
@@ -130,6 +134,11 @@ def check_square(manifold: Interface, shape: Sequence[int], name: str) -> Verdic
     if len(shape) >= 2 and shape[-1] == shape[-2]:
         return True, None
     return False, f"{manifold!r} takes square matrices in the last ndim=2 axes, but {name} has shape {tuple(shape)}"
+
+
+def _is_option(argument: Any) -> bool:
+    """Whether it is an argument such as keepdim, and not meant as a tensor."""
+    return argument is None or isinstance(argument, bool | str)
 
 
 def _hashable(setting: Any) -> Hashable:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .adapter import solver_geometry
 from .base import Manifold, hessian_of
 
 #: One tensor for each stack. A stack of several factors has their axis just before those of one factor.
@@ -21,7 +22,7 @@ class Product:
     def __init__(self, manifolds: Sequence[Manifold], points: Sequence[Tensor], batch_ndim: int) -> None:
         groups: dict[tuple[Manifold, torch.Size, torch.dtype], list[int]] = {}
         for index, (manifold, x) in enumerate(zip(manifolds, points, strict=True)):
-            groups.setdefault((manifold, x.shape[batch_ndim:], x.dtype), []).append(index)
+            groups.setdefault((solver_geometry(manifold), x.shape[batch_ndim:], x.dtype), []).append(index)
         self.manifolds, self.shapes, self.dtypes = map(list, zip(*groups, strict=True))
         #: For each stack, the places of its factors among those that were given.
         self.members = list(groups.values())

@@ -101,7 +101,9 @@ class ComplexSphere(EmbeddedManifold):
         return selected
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
-        if isinstance(self.radius, Tensor) and len(shape) >= self.ndim:
+        if len(shape) < self.ndim:
+            return super()._check_shape(shape, name)
+        if not isinstance(self.radius, float):
             points, radii = tuple(shape[: len(shape) - self.ndim]), self.radius.shape
             if len(radii) > len(points) or any(
                 r not in (1, n) for r, n in zip(radii[::-1], points[::-1], strict=False)
@@ -110,7 +112,7 @@ class ComplexSphere(EmbeddedManifold):
                     f"{self!r} needs a radius for each point, but {name} of shape {tuple(shape)} holds {points} "
                     "points; give radius a shape that broadcasts to that, such as (rows, 1) for the rows of a Circle"
                 )
-        return super()._check_shape(shape, name)
+        return True, None
 
 
 def _checked_radius(radius: Data) -> spherical.Radius:

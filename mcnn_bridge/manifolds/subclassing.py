@@ -20,6 +20,7 @@ _OPERATIONS = (
     "dist",
     "lower",
     "retract",
+    "retr_transp",
 )
 
 _METRIC, _TANGENTS, _POINTS = ("inner",), ("proju", "_proju"), ("projx", "_projx")
@@ -34,7 +35,7 @@ _ASSUMPTIONS = {
     "flat": _METRIC + _TANGENTS + _POINTS,
     "_move_": _TANGENTS + _POINTS,
     "retract": (*_METRIC, *_TANGENTS, *_POINTS, "retr"),
-    "step_": ("proju", "projx", "retr", "transp"),
+    **dict.fromkeys(("step_", "retr_transp"), ("proju", "projx", "retr", "transp")),
 }
 
 
@@ -49,9 +50,9 @@ def guarded(operation: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(operation)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        self._check(*args, *kwargs.values())
+        dtype = self._check(*args, *kwargs.values()) if kwargs else self._check(*args)
         function = widening if self._holds_single else operation
-        if is_precision_lowered():
+        if dtype in SINGLE and is_precision_lowered():
             return at_full_precision(function, self, *args, **kwargs)
         return function(self, *args, **kwargs)
 

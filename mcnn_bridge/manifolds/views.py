@@ -13,7 +13,6 @@ from torch import Tensor
 from .._linalg import as_real, squared_modulus, trailing_axes
 from .adapter import adapt
 from .base import HessianMap, Manifold, broadcast_over, hessian_of
-from .embedded import EmbeddedManifold
 from .interface import REAL, Verdict
 
 
@@ -25,7 +24,7 @@ class _View(Manifold):
             raise TypeError(f"{self.name} takes an instance of a manifold, got {base!r}")
         super().__init__(manifold=(base := adapt(base)), **settings)
         # As a plain attribute, it is quicker to reach than as a submodule.
-        vars(self).update(base=base, euclidean_metric=base.euclidean_metric, flat=base.flat, quotient=base.quotient)
+        self.__dict__.update(base=base, euclidean_metric=base.euclidean_metric, flat=base.flat, quotient=base.quotient)
 
     @abc.abstractmethod
     def _unwrap(self, stored: Tensor) -> Tensor:
@@ -224,8 +223,12 @@ class KernelView(_View):
             broadcast_over(matrices, self.base.component_inner(matrices, self._unwrap(u), self._unwrap(v)))
         )
 
+    def retr_transp(self, x: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        y, carried = self.base.retr_transp(self._unwrap(x), self._unwrap(u), self._unwrap(v))
+        return self._wrap(y), self._wrap(carried)
+
     def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
-        if self.euclidean_metric and isinstance(self.base, EmbeddedManifold):
+        if self.euclidean_metric:
             return squared_modulus(u)
         return self._through(lambda x, u: broadcast_over(x, self.base.second_moment(x, u)), x, u)
 

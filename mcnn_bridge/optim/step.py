@@ -1,7 +1,6 @@
 """The one step that every optimizer takes. An algorithm only supplies its direction."""
 
 import abc
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -68,8 +67,11 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
         return loss
 
     def _step(self) -> None:
-        with torch.set_grad_enabled(False), full_precision() if is_precision_lowered() else contextlib.nullcontext():
-            self._step_groups()
+        with torch.set_grad_enabled(False):
+            if not is_precision_lowered():
+                return self._step_groups()
+            with full_precision():
+                self._step_groups()
 
     def _step_groups(self) -> None:
         plain_groups = []
@@ -101,7 +103,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             manifold = manifold_of(parameter)
             if manifold is None:
                 plain.append(parameter)
-            elif may_stack and parameter.numel() <= _STACK_ENTRIES and isinstance(manifold, Manifold):
+            elif may_stack and parameter.numel() <= _STACK_ENTRIES and hasattr(type(manifold), "step_"):
                 age = self.state.get(parameter, {}).get("step", 0)
                 key = (manifold.identity, parameter.shape, parameter.dtype, parameter.device, float(age))
                 if key not in alike:
@@ -144,7 +146,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             self.state.update(zip(parameters, states, strict=True))
 
     def _move(self, group: Group, manifold: geoopt.Manifold, x: Tensor, egrad: Tensor, state: State) -> None:
-        geometry = manifold if isinstance(manifold, Manifold) else self._adapter(manifold)
+        geometry = manifold if hasattr(type(manifold), "step_") else self._adapter(manifold)
         if group["maximize"]:
             egrad = -egrad
         decay, decoupled = float(group["weight_decay"]), group.get("decoupled_weight_decay")

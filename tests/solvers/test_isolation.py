@@ -48,7 +48,9 @@ def test_one_nan_channel_under_svdvals(method):
     close(-result.fun[result.success], torch.linalg.matrix_norm(h[result.success], 2))
 
 
-def test_one_nan_problem_under_lstsq_and_a_trial_outside_a_distribution_s_domain():
+def test_one_nan_problem_under_lstsq_and_a_trial_outside_a_distribution_s_domain(monkeypatch):
+    # Importing Dynamo turns the checks off.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     a, b = normal(3, 5, 2), normal(3, 2)
     a[1, 0, 0] = torch.nan
     result = mcnn.minimize(

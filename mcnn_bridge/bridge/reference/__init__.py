@@ -18,6 +18,7 @@ __all__ = ["Array", "adjoint", "to_pymanopt"]
 _COUNTERPARTS: dict[type, Callable[[Any, tuple[int, ...]], Any]] = {
     ours.ComplexEuclid: lambda m, shape: embedded.Euclid(*shape),
     ours.ComplexSphere: lambda m, shape: embedded.Sphere(shape, m.ndim, m.radius),
+    ours.ComplexCircle: lambda m, shape: embedded.Sphere(shape, 0, m.radius),
     ours.ComplexStiefel: lambda m, shape: embedded.Stiefel(shape, m.retraction),
     ours.ComplexGrassmann: lambda m, shape: embedded.Grassmann(shape),
     ours.SpecialUnitary: lambda m, shape: embedded.SpecialUnitary(shape),
