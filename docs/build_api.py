@@ -10,7 +10,10 @@ import mcnn_bridge
 import mcnn_bridge.bridge
 
 PAGE = Path(__file__).with_name("api.md")
-MODULES = [mcnn_bridge, *(getattr(mcnn_bridge, name) for name in ("nn", "wirtinger", "wireless", "ica", "bridge"))]
+MODULES = [
+    mcnn_bridge,
+    *(getattr(mcnn_bridge, name) for name in ("nn", "solvers", "wirtinger", "wireless", "ica", "bridge")),
+]
 
 
 def signature(member):
