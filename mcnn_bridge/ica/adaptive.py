@@ -65,7 +65,9 @@ def maximise_likelihood(z: Tensor, tol: float, max_iter: int) -> tuple[Tensor, .
         terms, curvature = densities.fit(y := w @ z)
         coordinates, start = _Coordinates.given(curvature), identity.expand(len(y), -1, -1)
         args = (y, *coordinates, *terms)
-        found = minimize(_negative_log_likelihood, start, _FREE, args=args, grad=True, tol=tol, max_iter=max_iter)
+        found = minimize(
+            _negative_log_likelihood, start, _FREE, args=args, grad=True, confirm=False, tol=tol, max_iter=max_iter
+        )
         moved = (step := coordinates.unmixing(found.x, z.dtype)) @ w
         settled = (step * (1 - identity)).abs().amax((1, 2)) <= _SETTLED
         moved = moved / torch.linalg.vector_norm(moved, dim=2, keepdim=True)

@@ -6,6 +6,8 @@ same cost, also where a symmetry lets it end at another point. From a saddle it 
 that it cannot see, it ends with whatever cost the random move gave it.
 """
 
+import enum
+
 import numpy as np
 import torch
 
@@ -35,14 +37,26 @@ _ESCAPED = 1e12
 _FURTHER = 30
 
 
-def solve(loop: Loop, problem: Problem, own_tolerance: bool, may_nudge: bool = True) -> None:
-    """Give each problem its final point and exit. With a tolerance of the user's own, the first descent may do."""
+class Care(enum.Enum):
+    """Which answers get a second descent."""
+
+    FULL = enum.auto()
+    #: All, and the start is never nudged, since the caller goes on from an earlier run.
+    RESUMED = enum.auto()
+    #: Those whose gradient leaves room for more than the user's own tolerance.
+    OWN_TOLERANCE = enum.auto()
+    #: Only a start that is stationary already.
+    NONE = enum.auto()
+
+
+def solve(loop: Loop, problem: Problem, care: Care) -> None:
+    """Give each problem its final point and exit."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
     records["bar"], records["reach"] = np.inf, _REACH
     records["spare_steps"] = 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
     # In single precision a second descent alone stays on about one saddle in a thousand.
-    if may_nudge and (own_tolerance or problem.space.real == torch.float32):
+    if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
@@ -51,7 +65,8 @@ def solve(loop: Loop, problem: Problem, own_tolerance: bool, may_nudge: bool = T
     # The gradient bounds what a move of the point's own size can gain, whatever the curvature is.
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= 100 * records["tol"] * abs(records["cost"])) | meets_gtol(records)
-    records["doubts"] = ~(own_tolerance & records["nudged"] & enough & (records["exit"] == Exit.TOLERANCE))
+    enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
+    records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
     for number in range(_ROUNDS):
         problem.on_some(_is_stationary(problem) & (records["doubts"] > 0), _confirm, loop, number)
     records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED

@@ -17,6 +17,7 @@ from . import confirming, scaling
 from .answers import Answers
 from .barzilai_borwein import BarzilaiBorwein
 from .batch import waves, with_starts
+from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
 from .lbfgs import LBFGS
 from .loop import Loop
@@ -53,6 +54,7 @@ def minimize(
     gtol: float | None = None,
     max_iter: int = 2000,
     max_time: float | None = None,
+    confirm: bool = True,
     grad: UserFunction | Literal[True] | None = None,
     hessp: UserFunction | None = None,
     preconditioner: UserFunction | None = None,
@@ -84,6 +86,9 @@ def minimize(
         The norm of the Riemannian gradient at which to stop. Given alone, it replaces `tol`.
     max_iter, max_time
         The most steps for each problem, and the most seconds for all.
+    confirm
+        Whether to confirm each answer by a second descent. Without it, as for an inner loop, success means only that
+        the gradient is small, which it also is at a saddle.
     grad
         The Euclidean gradient in torch's convention, called as `cost` is; or True if `cost` returns
         `(value, gradient)`. For a product it is a tuple. The default is autograd.
@@ -119,8 +124,11 @@ def minimize(
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
         default = 0.0 if gtol is not None else TOLERANCES[posed.precision]
         rules = {"tol": default if tol is None else tol, "gtol": -1 if gtol is None else gtol, "max_iter": max_iter}
-        run = _Run(posed, METHODS[method] if isinstance(method, str) else method, rules, deadline, callback, progress)
-        return run.solve(points, starts, like, own_tolerance=bool(tol or gtol))
+        care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
+        run = _Run(
+            posed, METHODS[method] if isinstance(method, str) else method, rules, deadline, callback, progress, care
+        )
+        return run.solve(points, starts, like)
 
 
 @dataclass
@@ -132,26 +140,27 @@ class _Run:
     deadline: float
     callback: Callable[[Result], bool | None] | None
     progress: bool
+    care: Care
 
-    def solve(self, points: Any, starts: int, like: Any, own_tolerance: bool) -> Result:
+    def solve(self, points: Any, starts: int, like: Any) -> Result:
         objective, count = self.posed.objective, self.posed.value.numel()
         every = np.arange(count * starts)
         if not objective.batch:
             evaluator: Evaluator = objective if starts == 1 else WholeBatch(objective, None, every)
-            return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like), own_tolerance))
+            return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like)))
         generic = generic_points(self.posed)
         value = self.posed.value if generic is self.posed.points else objective.value(generic)
         if len(every) == 1 or follows_its_problems(objective, generic, value):
-            answers = self._solve(objective, Answers(self.posed, points, starts, like), own_tolerance)
+            answers = self._solve(objective, Answers(self.posed, points, starts, like))
             # A term that was zero at the probe may still have told the problems apart.
             if not self._differs(answers, in_parts=True).any():
                 return answers.result()
             generic = answers.points_of(answers.best())
         require_independent(objective, generic)
         evaluator = WholeBatch(objective, self.posed.points, every)
-        return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like), own_tolerance))
+        return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like)))
 
-    def _solve(self, evaluator: Evaluator, answers: Answers, own_tolerance: bool) -> Answers:
+    def _solve(self, evaluator: Evaluator, answers: Answers) -> Answers:
         def observe(problem: Problem) -> bool:
             answers.note(problem)
             if self.callback is None:
@@ -178,7 +187,7 @@ class _Run:
                 answers.note(problem)
                 if self.callback is not None:
                     answers.store(problem, final=False)
-                confirming.solve(loop, problem, own_tolerance)
+                confirming.solve(loop, problem, self.care)
                 answers.store(problem, final=True)
                 if bar is not None:
                     bar.update(len(numbers))

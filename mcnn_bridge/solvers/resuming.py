@@ -59,7 +59,7 @@ def resume(
                 torch.as_tensor(getattr(pairs, name)).copy_(torch.as_tensor(state[name]))
             # The scale is measured afresh, and gamma is relative to it.
             pairs.gammas[:] = state["gamma"] / float(np.exp(np.log(problem.scale.factors).mean()))
-        confirming.solve(Loop(method), problem, own_tolerance=False, may_nudge=False)
+        confirming.solve(Loop(method), problem, confirming.Care.RESUMED)
     state = {name: torch.as_tensor(getattr(pairs, name)) for name in _RINGS}
     state["confirmed"] = float(records["cost"][0]) if records["exit"][0] != Exit.MAX_ITER else None
     state["counts"] = state["counts"].tolist()

@@ -58,7 +58,7 @@ def maximise_rate(
     args = ((channel * (size.clamp(1e-4, 1e6) / size)).to(torch.complex64),)
     points = tuple(phases.to(torch.complex64) for phases in start)
     steps = _STEPS_WITH_SPARE_CHAINS if any(end.chains > streams for end in ends) else _STEPS
-    found = [minimize(loss, points, _CIRCLES, args=args, grad=True, tol=_TOLERANCE, max_iter=steps).x]
+    found = [minimize(loss, points, _CIRCLES, args=args, grad=True, confirm=False, tol=_TOLERANCE, max_iter=steps).x]
     if levels:
         found.append(search_grid(loss, found[0], _CIRCLES, args, levels))
     return [tuple(_CIRCLES[0].projx(phases.to(channel.dtype)) for phases in pair) for pair in found]

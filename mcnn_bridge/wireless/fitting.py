@@ -55,7 +55,15 @@ def alternate(target: Tensor, wiring: Wiring, generator: torch.Generator | None)
     def turn(start: Tensor, target: Tensor) -> tuple[tuple[Tensor], Tensor]:
         args = (least_squares(wiring.analog(start), target), target)
         found = minimize(
-            misfit, start, _CIRCLE, args=args, grad=True, method="conjugate-gradient", tol=1e-4, max_iter=100
+            misfit,
+            start,
+            _CIRCLE,
+            args=args,
+            grad=True,
+            confirm=False,
+            method="conjugate-gradient",
+            tol=1e-4,
+            max_iter=100,
         )
         return (found.x,), misfit(start, *args)[0] - found.fun <= _ALTMIN_CHANGE
 

@@ -53,7 +53,9 @@ def search_grid(cost: Cost, points: Points, manifolds: Sequence[Manifold], args:
     penalised = functools.partial(_penalised, cost, circles, levels)
     for pull in _PULLS:
         data = (*args, pull * curvature)
-        points = minimize(penalised, points, manifolds, args=data, grad=True, tol=1e-4, max_iter=_STAGE_STEPS).x
+        points = minimize(
+            penalised, points, manifolds, args=data, grad=True, confirm=False, tol=1e-4, max_iter=_STAGE_STEPS
+        ).x
     return _by_single_moves(cost, on_grid(points), circles, args, levels)
 
 

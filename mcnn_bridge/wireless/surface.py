@@ -167,7 +167,7 @@ def _starts(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor) -> list[tuple[
 
 def _solve(*args: Tensor) -> tuple[Tensor, ...]:
     def descend(start: tuple[Tensor, ...], steps: int) -> tuple[Tensor, ...]:
-        found = minimize(_loss, start, _MANIFOLDS, args=args, grad=True, tol=_TOLERANCE, max_iter=steps)
+        found = minimize(_loss, start, _MANIFOLDS, args=args, grad=True, confirm=False, tol=_TOLERANCE, max_iter=steps)
         return *found.x, -found.fun
 
     users, antennas = args[0].shape[1:]
@@ -185,7 +185,10 @@ def _with_amplitudes(
         return value, (by_scaled * channel.conj()).sum(2)
 
     args = (_channel(phases, h_d, h_r, g), weights)
-    runs = [minimize(loss, x, _SPHERE, args=args, grad=True, tol=_TOLERANCE) for x in (start, torch.ones_like(start))]
+    runs = [
+        minimize(loss, x, _SPHERE, args=args, grad=True, confirm=False, tol=_TOLERANCE)
+        for x in (start, torch.ones_like(start))
+    ]
     return phases, best_of([(run.x, -run.fun) for run in runs])[0]
 
 

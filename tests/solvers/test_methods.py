@@ -227,6 +227,12 @@ def test_the_sphere_s_kernels_are_its_definition(manifold, dtype):
         close(space.unpack(space.entry_curvature([x], [w]))[0], expected * (1 + 1j))
 
 
+def test_without_confirmation_the_same_answer_costs_less():
+    a, x0 = hermitian(np.arange(8.0)), normal(8)
+    careful, quick = (mcnn.minimize(form(a), x0, SPHERE, confirm=each) for each in (True, False))
+    assert torch.equal(careful.x, quick.x) and quick.success and quick.nfev < 0.75 * careful.nfev
+
+
 def test_max_time_ends_the_run_with_what_it_has():
     a = hermitian(np.logspace(0, 4, 30))
     mcnn.minimize(form(a), normal(30), SPHERE, max_iter=3)
