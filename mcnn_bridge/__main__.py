@@ -2,4 +2,6 @@
 
 from .cli import main
 
-raise SystemExit(main())
+# The processes that share a cross-check import this file too.
+if __name__ == "__main__":
+    raise SystemExit(main())

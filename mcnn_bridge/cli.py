@@ -4,19 +4,24 @@ import argparse
 import importlib.metadata
 import importlib.util
 import itertools
+import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
-from .bridge import CATALOGUE, compare, save_reports
+from .bridge import CATALOGUE, Report, compare, save_reports
 from .bridge.catalogue import MAX_SIZE, MIN_SIZE, build_problem
-from .bridge.contenders import CONTENDERS
 from .bridge.report import to_json
 
 _MAX_PANELS = 120
+# A process takes as long to start as three problems to solve, and holds half a gigabyte.
+_CASES_PER_WORKER, _MAX_WORKERS = 6, 8
+# A problem's name, size and seed.
+Case = tuple[str, int, int]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,11 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     tables = sys.stderr if options.json == Path("-") else sys.stdout
 
     reports = []
-    with tqdm(total=len(cases) * len(CONTENDERS), unit="solver", leave=False, mininterval=0.5) as progress:
-        for name, size, seed in cases:
-            progress.set_description(name, refresh=False)
-            reports.append(compare(build_problem(name, size, seed), finished=progress.update))
-            progress.write(f"{reports[-1]}\n", file=tables)
+    for report in tqdm(_solved(cases), total=len(cases), unit="problem", leave=False):
+        reports.append(report)
+        tqdm.write(f"{report}\n", file=tables)
     agreeing = sum(report.agree for report in reports)
     print(f"The solvers agree on {agreeing} of {len(reports)} problems.", file=tables)
 
@@ -47,6 +50,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         plot_reports(reports, options.plot)
     return 0 if agreeing == len(reports) else 1
+
+
+def _solved(cases: Sequence[Case]) -> Iterator[Report]:
+    """The reports in order, from a process for each core if there are enough to repay starting them."""
+    workers = min(torch.get_num_threads(), len(cases) // _CASES_PER_WORKER, _MAX_WORKERS)
+    if workers < 2:
+        yield from map(_solve, cases)
+        return
+    with multiprocessing.get_context("spawn").Pool(workers, torch.set_num_threads, (1,)) as pool:
+        yield from pool.imap(_solve, cases)
+
+
+def _solve(case: Case) -> Report:
+    return compare(build_problem(*case))
 
 
 def _parser() -> argparse.ArgumentParser:

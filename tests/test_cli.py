@@ -16,9 +16,16 @@ def test_tables_json_and_plot(tmp_path, capsys):
         main([*SMALL, "--seed", "1", "2", "--json", str(tmp_path / "r.json"), "--plot", str(tmp_path / "r.png")]) == 0
     )
     printed = capsys.readouterr()
-    assert "agree on 2 of 2" in printed.out and "TrustRegions" in printed.out and "solver/s" in printed.err
+    assert "agree on 2 of 2" in printed.out and "TrustRegions" in printed.out and "problem/s" in printed.err
     assert [report["seed"] for report in json.loads((tmp_path / "r.json").read_text())["reports"]] == [1, 2]
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_many_problems_come_back_in_order_from_several_processes(monkeypatch, capsys):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("mcnn_bridge.cli._CASES_PER_WORKER", 1)
+    assert main([*SMALL, "--seed", "5", "3", "4", "--json"]) == 0
+    assert [report["seed"] for report in json.loads(capsys.readouterr().out)["reports"]] == [5, 3, 4]
 
 
 def test_the_module_writes_only_json_to_standard_output():
