@@ -175,7 +175,7 @@ class Manifold(Interface):
 
     @guarded
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
-        """A solver's move along the tangent part of `u`: `retr`, through the kernels of `step_`."""
+        """A solver's move along `u`, which is tangent or nearly so: `retr`, through the kernels of `step_`."""
         self.step_(y := x.clone(), u, 1.0)
         return y
 

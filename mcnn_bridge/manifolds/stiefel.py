@@ -47,6 +47,10 @@ class ComplexStiefel(EmbeddedManifold):
     def _projx(self, x: Tensor) -> Tensor:
         return _FACTORS[self.retraction](x)
 
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        # The factor drops a small normal part by itself, which saves a projection.
+        return self._projx(x + u)
+
     def _twice_multiplier(self, x: Tensor, u: Tensor) -> Tensor:
         """2S, where XS is the normal part of U."""
         along = small_product(x, u)

@@ -22,6 +22,8 @@ C1 = 1e-4
 _PATIENCE, _MAX_ATTEMPTS = 3, 30
 # Halving comes back from this in twenty attempts.
 _LONGEST_FLAT = 1e6
+# A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
+_LONGEST_ON_FACTORS = 0.5
 
 
 @rule
@@ -138,7 +140,11 @@ class LineSearchMethod(Method):
 
 def shortened(problem: Problem, step: Row) -> Row:
     """`step`, cut to the size of the point, or to a multiple of it if a factor is flat."""
-    longest = _LONGEST_FLAT if problem.space.has_flat and problem.space.euclidean else 1
+    space = problem.space
+    if space.euclidean:
+        longest = _LONGEST_FLAT if space.has_flat else 1
+    else:
+        longest = _LONGEST_ON_FACTORS if any(each.quotient for each in space.product.manifolds) else 1
     ratio = problem.scale.weight / problem.scale.diagonal / longest
     square = dot(problem.space.covector(problem.here.points, step) * ratio, step * ratio)
     return step * finite(square.clip(1) ** -0.5)
