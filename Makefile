@@ -10,7 +10,7 @@ crosscheck: .venv/installed
 	$(BIN)/mcnn-bridge crosscheck $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

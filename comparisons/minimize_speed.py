@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import time
+import tracemalloc
 
 import autograd.numpy
 import numpy as np
@@ -99,6 +100,7 @@ def against_pymanopt(name, shape, count, sample):
     contenders["single"] = one_by_one("single", batch.ours)
     contenders["batch"] = lambda: answers.update(batch=batch.ours())
     contenders["by hand"] = lambda: answers.update({"by hand": batch.ours(by_hand=True)})
+    contenders["default"] = lambda: answers.update(default=batch.ours(tol=None))
     seconds = race(contenders, rounds=3, warm_up=False)
     each = {key: value / len(answers[key]) for key, value in seconds.items()}
     return {
@@ -107,6 +109,7 @@ def against_pymanopt(name, shape, count, sample):
         "batch, s": seconds["batch"],
         "one, ms": 1e3 * each["single"],
         "batch": min(each["pytorch"], each["autograd"]) / each["batch"],
+        "batch, default tol": min(each["pytorch"], each["autograd"]) / each["default"],
         "batch by hand": each["numpy"] / each["by hand"],
         "one, torch": each["pytorch"] / each["single"],
         "one, autograd": each["autograd"] / each["single"],
@@ -117,6 +120,7 @@ def against_pymanopt(name, shape, count, sample):
 
 def among_methods(name, shape, count):
     batch = Batch(name, shape, count)
+    batch.match_accuracy()
     seconds = race(
         {method: functools.partial(batch.ours, method=method) for method in METHODS}, rounds=3, warm_up=False
     )
@@ -130,7 +134,10 @@ def among_methods(name, shape, count):
 def growth(name, shape, count):
     batch = Batch(name, shape, count)
     seconds = race({"ours": batch.ours}, rounds=1 if count > 10_000 else 3, warm_up=False)["ours"]
-    memory = peak_megabytes(batch.ours)
+    # The solver's rows are NumPy arrays, which only tracemalloc sees.
+    tracemalloc.start()
+    memory = peak_megabytes(batch.ours) + tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
     return {"problem": name, "count": count, "µs each": 1e6 * seconds / count, "kB each": 1e3 * memory / count}
 
 
@@ -145,7 +152,7 @@ def main():
     if "pymanopt" in options.part:
         rows = [against_pymanopt(*case, options.sample) for case in tqdm(cases, disable=None)]
         publish("minimize_pymanopt", rows)
-        for column in ("batch", "batch by hand", "one, torch", "one, autograd"):
+        for column in ("batch", "batch, default tol", "batch by hand", "one, torch", "one, autograd"):
             summarise(column, (row[column] for row in rows))
     if "methods" in options.part:
         publish("minimize_methods", rows := [among_methods(*case) for case in tqdm(cases, disable=None)])
