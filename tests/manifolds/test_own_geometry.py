@@ -69,6 +69,19 @@ def test_the_solver_follows_the_metric(kind, method):
     close(result.x / targets, 1, 1e-7)
 
 
+def test_with_parallel_transport_lbfgs_is_the_flat_one_in_logarithms():
+    class Parallel(FromBase):
+        def transp(self, x, y, v):
+            return v * y / x
+
+    a, truth, steps = torch.eye(4) + normal(4, 4) / 4, normal(4) / 8, []
+    for manifold, coordinates, start in ((Parallel, torch.log, 1), (mcnn.ComplexEuclid, lambda z: z - 1, 1)):
+        x0 = torch.full((4,), start, dtype=C128)
+        result = mcnn.minimize(lambda x, f=coordinates: energy(a @ (f(x) - truth)), x0, manifold, max_iter=5)
+        steps.append(coordinates(result.x))
+    close(*steps, 1e-5)
+
+
 def test_a_metric_without_its_gradient_is_refused_by_name():
     class Half(mcnn.ComplexSphere):
         def inner(self, x, u, v=None, *, keepdim=False):

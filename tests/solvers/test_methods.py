@@ -64,10 +64,12 @@ def test_steepest_descent_follows_the_gradient_and_meets_armijo_s_condition():
 
 def test_conjugate_gradient_transports_its_direction():
     a = hermitian(np.linspace(1, 9, 5))
-    x0, x1, x2 = (each.x for each in path(form(a), normal(5), SPHERE, method=ConjugateGradient("fletcher-reeves"))[:3])
-    g0, g1 = (SPHERE.proju(x, 2 * a @ x) for x in (x0, x1))
-    expected, step = -g1 - energy(g1) / energy(g0) * SPHERE.proju(x1, g0), x2 / torch.vdot(x1, x2).real - x1
-    close(step / step.norm(), expected / expected.norm(), 1e-9)
+    points = [each.x for each in path(form(a), normal(5), SPHERE, method=ConjugateGradient("fletcher-reeves"))[:5]]
+    direction, before = 0 * points[0], 1
+    for x, y in itertools.pairwise(points):
+        gradient, step = SPHERE.proju(x, 2 * a @ x), y / torch.vdot(x, y).real - x
+        direction, before = energy(gradient) / before * SPHERE.proju(x, direction) - gradient, energy(gradient)
+        close(step / step.norm(), direction / direction.norm(), 1e-9)
 
 
 @pytest.mark.parametrize("beta", ["hestenes-stiefel", "polak-ribiere", "fletcher-reeves", "dai-yuan"])
