@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
 from .._linalg import InDouble
-from ..manifolds import Manifold, Product, Stacks, adapt, as_manifold
+from ..manifolds import ComplexFixedRank, Manifold, Product, Stacks, adapt, as_manifold
 from .objective import Objective, UserFunction
 
 
@@ -69,6 +69,7 @@ def pose(
     points = whole.projx([x.resolve_conj().clone(memory_format=torch.contiguous_format) for x in whole.stack(factors)])
     objective = Objective(cost, whole, args, grad, hessp, preconditioner)
     objective, value = _first_call(_doubled(objective) if double else objective, points, precision != given)
+    _require_invariant(objective, points, value)
     if batch := tuple(value.shape):
         _require_batch(batch, manifolds, factors, args)
         factors, every = list(whole.unstack(points)), np.arange(math.prod(batch))
@@ -131,6 +132,22 @@ def _require_batch(batch: tuple[int, ...], manifolds: Sequence[Manifold], factor
                 f"args[{index}] must have the {batch[0]} problems along its first axis; "
                 "leave data that they share in the cost's closure"
             )
+
+
+def _require_invariant(objective: Objective, points: Stacks, value: Tensor) -> None:
+    """Refuse a cost that tells L and R from 2L and R / 2, as a penalty on them does. No step would change that."""
+    for index, manifold in enumerate(objective.product.manifolds):
+        if isinstance(manifold, ComplexFixedRank):
+            left, right = manifold.factors(points[index])
+            # Powers of two leave the product as it is, to the last bit.
+            moved = [*points[:index], torch.cat([2 * left, right / 2], -2), *points[index + 1 :]]
+            differs = (objective.value(moved) - value).abs() > 1000 * torch.finfo(value.dtype).eps * value.abs()
+            # A random cost is reported as one.
+            if differs.any() and (objective.value(points) == value)[differs].all():
+                raise ValueError(
+                    f"On {manifold!r} the cost must depend on L Rᴴ alone, but it changes with the factors; "
+                    "to penalise them, put L and R on ComplexEuclid"
+                )
 
 
 class _OnCopies:

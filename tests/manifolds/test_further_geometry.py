@@ -76,10 +76,20 @@ def test_completing_a_matrix_of_condition_100_forms_nothing_as_large():
     result = mcnn.minimize(misfit, manifold.random(400, 5, dtype=C128), manifold)
     assert result.success and result.nit <= 100
     close(result.x[:200] @ result.x[200:].mH, truth, 1e-5)
+    options = {"method": "trust-regions", "max_iter": 2}
+    # Without the data, nothing is larger than the point's real parts.
     assert (
-        largest_tensor(lambda: mcnn.check_hessian(lambda x: energy(x[:200] @ right.mH[:, :5]), result.x, manifold))
+        largest_tensor(
+            lambda: mcnn.minimize(lambda x: energy(x[:200] @ x[200:203].mH - 1), result.x, manifold, **options)
+        )
         <= 4000
     )
+
+
+def test_a_penalty_on_the_factors_is_refused():
+    a, manifold = normal(4, 3), mcnn.ComplexFixedRank(4)
+    with pytest.raises(ValueError, match="on L Rᴴ alone"):
+        mcnn.minimize(lambda x: energy(x[:4] @ x[4:].mH - a) + energy(x) / 100, normal(7, 2), manifold)
 
 
 @pytest.mark.parametrize("n", [2, 3, 4])
