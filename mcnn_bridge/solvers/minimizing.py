@@ -163,6 +163,9 @@ class _Run:
     def _solve(self, evaluator: Evaluator, answers: Answers) -> Answers:
         def observe(problem: Problem) -> bool:
             answers.note(problem)
+            if bar is not None and (problem.records["bar"] == np.inf).all():
+                running = np.count_nonzero(problem.records["exit"] == Exit.RUNNING)
+                bar.update(max(0, numbers[-1] + 1 - running - bar.n))
             if self.callback is None:
                 return False
             answers.store(problem, final=False)
@@ -190,7 +193,7 @@ class _Run:
                 confirming.solve(loop, problem, self.care)
                 answers.store(problem, final=True)
                 if bar is not None:
-                    bar.update(len(numbers))
+                    bar.update(numbers[-1] + 1 - bar.n)
         # The first call, which found the shape of the batch.
         answers.lines["nfev"][:count] += 1
         return answers
