@@ -75,11 +75,12 @@ def test_with_parallel_transport_lbfgs_is_the_flat_one_in_logarithms():
             return v * y / x
 
     a, truth, steps = torch.eye(4) + normal(4, 4) / 4, normal(4) / 8, []
-    for manifold, coordinates, start in ((Parallel, torch.log, 1), (mcnn.ComplexEuclid, lambda z: z - 1, 1)):
-        x0 = torch.full((4,), start, dtype=C128)
-        result = mcnn.minimize(lambda x, f=coordinates: energy(a @ (f(x) - truth)), x0, manifold, max_iter=5)
+    # The preconditioner gives both the same first step.
+    options = {"max_iter": 5, "preconditioner": lambda x, u: u / 4}
+    for manifold, coordinates in ((Parallel, torch.log), (mcnn.ComplexEuclid, lambda z: z - 1)):
+        result = mcnn.minimize(lambda x, f=coordinates: energy(a @ (f(x) - truth)), 1 + 0 * truth, manifold, **options)
         steps.append(coordinates(result.x))
-    close(*steps, 1e-5)
+    close(*steps)
 
 
 def test_a_metric_without_its_gradient_is_refused_by_name():
