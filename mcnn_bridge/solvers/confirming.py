@@ -146,24 +146,19 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
     records, entries = problem.records, problem.scale.entries
 
     def is_open() -> np.ndarray:
-        return _is_stationary(problem) & (records["verdict"] == Verdict.SAME) & ~settled
+        return _is_stationary(problem) & (records["verdict"] == Verdict.SAME)
 
     def could_hide(reach: np.ndarray, share: np.ndarray | float) -> np.ndarray:
         """Whether a slope that stays within the margin over `reach` may add up to this share of the cost."""
         return is_open() & (records["margin"] * problem.space.width**0.5 / reach > share * abs(records["cost"]))
 
-    # An exact fit has a cost of zero, within the margin. At the user's own tolerance, it has nothing left to gain.
-    inexact = (records["cost"] < -records["margin"] / 1000) | (records["cost"] > 10 * records["margin"])
-    own = records["tol"] > TOLERANCES[problem.space.real]
-    settled = own & ~inexact
-
     # The move was too short for an entry that has a larger unit than the others.
-    problem.on_some(~records["equilibrated"] & ~settled, scaling.equilibrate)
+    problem.on_some(~records["equilibrated"], scaling.equilibrate)
     if problem.scale.entries is not entries:
         records["verdict"][on_host((problem.scale.entries != entries).any(-1))] = Verdict.AGAIN
     noticeable, further = np.maximum(_NOTICEABLE, records["tol"]), _FURTHER * records["reach"]
     # A loose tolerance must not blur the comparison.
-    loose = could_hide(further, noticeable) & own
+    loose = could_hide(further, noticeable) & (records["tol"] > TOLERANCES[problem.space.real])
     records["tol"][loose], records["verdict"][loose] = TOLERANCES[problem.space.real], Verdict.AGAIN
     problem.on_some(loose, _polish, loop)
     # A flat space seldom has a symmetry, so there the longer move seldom costs anything, and is always made.
@@ -175,6 +170,7 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
 
     # The margin is the cost of rounding the point, and the cost is not that of an exact fit: it cannot be judged.
     stiff = records["margin"] < records["eps"] * records["unit"] / 100
+    inexact = (records["cost"] < -records["margin"] / 1000) | (records["cost"] > 10 * records["margin"])
     records["exit"][could_hide(further, _BLURRED) & stiff & inexact] = Exit.UNRESOLVED
     # So near to the limit of single precision, one direction may happen to miss the slope.
     again = could_hide(further, _BLURRED / 100) & stiff & (problem.space.real == torch.float32) & ~records["repeated"]

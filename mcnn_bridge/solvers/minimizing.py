@@ -23,7 +23,7 @@ from .lbfgs import LBFGS
 from .loop import Loop
 from .method import Method
 from .objective import Evaluator, UserFunction
-from .posing import Posed, pose
+from .posing import Posed, pose, require_invariant
 from .problem import Problem
 from .records import Exit
 from .result import Result
@@ -120,6 +120,7 @@ def minimize(
 
     with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
         posed = pose(cost, x0, manifold, args, grad, hessp, preconditioner)
+        require_invariant(posed)
         points = with_starts(posed, starts, as_generator(generator, posed.points[0].device))
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
         default = 0.0 if gtol is not None else TOLERANCES[posed.precision]

@@ -69,7 +69,6 @@ def pose(
     points = whole.projx([x.resolve_conj().clone(memory_format=torch.contiguous_format) for x in whole.stack(factors)])
     objective = Objective(cost, whole, args, grad, hessp, preconditioner)
     objective, value = _first_call(_doubled(objective) if double else objective, points, precision != given)
-    _require_invariant(objective, points, value)
     if batch := tuple(value.shape):
         _require_batch(batch, manifolds, factors, args)
         factors, every = list(whole.unstack(points)), np.arange(math.prod(batch))
@@ -134,11 +133,12 @@ def _require_batch(batch: tuple[int, ...], manifolds: Sequence[Manifold], factor
             )
 
 
-def _require_invariant(objective: Objective, points: Stacks, value: Tensor) -> None:
+def require_invariant(posed: Posed) -> None:
     """Refuse a cost that tells L and R from 2L and R / 2, as a penalty on them does. No step would change that."""
+    objective, points = posed.objective, posed.points
     for index, manifold in enumerate(objective.product.manifolds):
         if isinstance(manifold, ComplexFixedRank):
-            left, right = manifold.factors(points[index])
+            (left, right), value = manifold.factors(points[index]), objective.value(points)
             # Powers of two leave the product as it is, to the last bit.
             moved = [*points[:index], torch.cat([2 * left, right / 2], -2), *points[index + 1 :]]
             differs = (objective.value(moved) - value).abs() > 1000 * torch.finfo(value.dtype).eps * value.abs()
