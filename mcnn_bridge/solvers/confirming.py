@@ -173,7 +173,9 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
     inexact = (records["cost"] < -records["margin"] / 1000) | (records["cost"] > 10 * records["margin"])
     records["exit"][could_hide(further, _BLURRED) & stiff & inexact] = Exit.UNRESOLVED
     # So near to the limit of single precision, one direction may happen to miss the slope.
-    again = could_hide(further, _BLURRED / 100) & stiff & (problem.space.real == torch.float32) & ~records["repeated"]
+    # In a flat space the point's size does not bound the way that is left, so no slope is too small to matter.
+    again = could_hide(further, _BLURRED / 100 * (not problem.space.has_flat)) & stiff & ~records["repeated"]
+    again &= problem.space.real == torch.float32
     records["verdict"][again], records["repeated"][again] = Verdict.AGAIN, True
 
 
