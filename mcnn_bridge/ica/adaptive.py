@@ -26,12 +26,14 @@ class _Coordinates(NamedTuple):
     other: Tensor
 
     @classmethod
-    def given(cls, curvature: Tensor) -> "_Coordinates":
+    def given(cls, curvature: Tensor, skewed: Tensor) -> "_Coordinates":
         # Between independent sources, only Wᵢⱼ and Wⱼᵢ are coupled, by [[hᵢ, 1], [1, hⱼ]]. This is its inverse root.
         h = curvature + 0.02
         delta = (h * h.mT - 1).sqrt()
         divisor = delta * (h + h.mT + 2 * delta).sqrt()
-        return cls((h.mT + delta) / divisor, -1 / divisor)
+        # A skewed source keeps its scale: the fitted cubic term can open a deeper well far outside the data.
+        free = ~torch.diag_embed(skewed.squeeze(2))
+        return cls(free * (h.mT + delta) / divisor, free / -divisor)
 
     def scaled(self, matrices: Tensor) -> Tensor:
         result = self.own * matrices + self.other * matrices.mH
@@ -63,7 +65,7 @@ def maximise_likelihood(z: Tensor, tol: float, max_iter: int) -> tuple[Tensor, .
             # A source that is not circular is turned to lie along the real axis.
             w = w * torch.exp(-0.5j * (w @ z).square_().mean(2, True).angle())
         terms, curvature = densities.fit(y := w @ z)
-        coordinates, start = _Coordinates.given(curvature), identity.expand(len(y), -1, -1)
+        coordinates, start = _Coordinates.given(curvature, terms.skew != 0), identity.expand(len(y), -1, -1)
         args = (y, *coordinates, *terms)
         found = minimize(
             _negative_log_likelihood, start, _FREE, args=args, grad=True, confirm=False, tol=tol, max_iter=max_iter

@@ -158,8 +158,9 @@ def test_sources_that_are_not_circular_under_complex_mixing(name):
 
 
 def test_pulses_that_have_no_kurtosis():
-    x, mixing = mixture(lambda rng: rng.random((3, 2000)) < 0.21, (20,))
-    assert ica.amari_index(ica.separate(x).unmixing, mixing).max() < 0.05
+    x, mixing = mixture(lambda rng: rng.random((3, 2000)) < 0.21, (200,))
+    result = ica.separate(x)
+    assert result.converged.all() and ica.amari_index(result.unmixing, mixing).max() < 0.05
 
 
 def test_n_components_drops_a_dead_microphone_s_noise():
