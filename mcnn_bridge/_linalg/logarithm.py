@@ -10,7 +10,7 @@ from torch import Tensor
 from .._arrays import in_precision
 from .constants import identity_like
 from .exponential import matrix_exp
-from .hermitian import Lyapunov, cholesky, eigh, is_finite
+from .hermitian import Lyapunov, cholesky, eigh, hermitian_part, is_finite
 from .polar import polar_factor
 from .real import is_untracked
 
@@ -79,7 +79,7 @@ def unitary_eig(m: Tensor, rounding: float) -> tuple[Tensor, Tensor]:
     The angles are in (−π, π], but one within `rounding` of −π counts as π, so that a repeated −1 has one angle.
     """
     # Cayley's transform is Hermitian. It needs −1 far from the eigenvalues, which are among ±acos of these.
-    known = eigh((m + m.mH) / 2)[0].clamp(-1, 1).acos().flip(-1)
+    known = eigh(hermitian_part(m))[0].clamp(-1, 1).acos().flip(-1)
     ends = torch.cat([-known[..., :1], known, 2 * math.pi - known[..., -1:]], -1)
     width, place = ends.diff().max(-1, keepdim=True)
     turn = ends.gather(-1, place) + width / 2 - math.pi

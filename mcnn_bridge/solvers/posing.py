@@ -138,10 +138,11 @@ def require_invariant(posed: Posed) -> None:
     objective, points = posed.objective, posed.points
     for index, manifold in enumerate(objective.product.manifolds):
         if isinstance(manifold, ComplexFixedRank):
-            (left, right), value = manifold.factors(points[index]), objective.value(points)
+            left, right = manifold.factors(points[index])
             # Powers of two leave the product as it is, to the last bit.
             moved = [*points[:index], torch.cat([2 * left, right / 2], -2), *points[index + 1 :]]
-            differs = (objective.value(moved) - value).abs() > 1000 * torch.finfo(value.dtype).eps * value.abs()
+            value = posed.value.reshape((other := objective.value(moved)).shape)
+            differs = (other - value).abs() > 1000 * torch.finfo(value.dtype).eps * value.abs()
             # A random cost is reported as one.
             if differs.any() and (objective.value(points) == value)[differs].all():
                 raise ValueError(

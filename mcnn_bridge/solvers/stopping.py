@@ -71,15 +71,12 @@ def _exit(p: Any) -> int:
 
 
 @rule
-def begin(records: Any) -> int:
-    """Start a descent, and return how many problems need one."""
-    running = 0
+def begin(records: Any) -> None:
+    """Start a descent. A problem that needs none gets its exit at once."""
     for p in records:
         p.best_cost, p.best_residual, p.idle, p.jitter = p.cost, p.residual, 0, 0
         p.attempts, p.failed = 0, False
         p.exit = _exit(p)
-        running += p.exit == Exit.RUNNING.value
-    return running
 
 
 @rule
