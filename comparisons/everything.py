@@ -26,8 +26,8 @@ import mcnn_bridge as mcnn
 from mcnn_bridge.solvers import METHODS
 
 from . import beamforming, classical_beamforming, separation
+from .batch import Batch
 from .harness import peak_megabytes, publish, race
-from .minimize_speed import Batch
 from .step_speed import layer_loss, training_step
 
 SHAPES = [(6, 3), (96, 40), (3000, 200)]

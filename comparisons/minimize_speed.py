@@ -5,115 +5,76 @@ solves one problem after another, so it is timed on a sample of them and scaled.
 """
 
 import argparse
-import contextlib
 import functools
 import itertools
 import time
 import tracemalloc
 
-import autograd.numpy
-import numpy as np
-import pymanopt
 import torch
 from tqdm import tqdm
 
-import mcnn_bridge as mcnn
 from mcnn_bridge.solvers import METHODS
 
+from .batch import Batch
 from .harness import peak_megabytes, publish, race, summarise
-from .problem_families import FAMILIES
+from .problem_families import CASES, FAMILIES
 
-ACCURACY = 1e-6
 SOLVERS = ["SteepestDescent", "ConjugateGradient", "TrustRegions"]
+# Problems that are only solved one by one.
+LARGE = [("singular vector", (200, 1), 2), ("singular vector", (600, 1), 2), ("signal subspace", (600, 4), 2)]
 
 
-class Batch:
-    def __init__(self, name, shape, count, seed=0):
-        self.family, self.shape = FAMILIES[name], shape
-        self.arrays = self.family.draw(np.random.default_rng(seed), count, *shape)
-        self.data = [torch.from_numpy(array) for array in self.arrays]
-        generator = torch.Generator().manual_seed(seed)
-        self.x0 = self.family.manifold.random(count, *shape, dtype=torch.complex128, generator=generator).data
-        self.goal = ACCURACY * self.slope(self.x0)
-        self.tol = None
-
-    def match_accuracy(self):
-        """Our tolerance is relative to the curvature. Find one that meets the goal on every problem."""
-        self.tol = ACCURACY
-        while self.solved(self.ours()) < 1 and self.tol > 1e-10:
-            self.tol /= 2
-
-    def slope(self, x):
-        gradient = self.family.both(x, *(each[: len(x)] for each in self.data))[1]
-        return torch.linalg.matrix_norm(self.family.manifold.proju(x, gradient))
-
-    def solved(self, x):
-        return (self.slope(x) <= self.goal[: len(x)]).double().mean().item()
-
-    def ours(self, index=slice(None), by_hand=False, **options):
-        family = self.family
-        cost = family.both if by_hand else functools.partial(family.cost, torch)
-        derivatives = {"grad": True, "hessp": family.hessp} if by_hand else {}
-        args = [each[index] for each in self.data]
-        return mcnn.minimize(
-            cost, self.x0[index], family.manifold, args=args, **{"tol": self.tol, **derivatives, **options}
-        ).x
-
-    def theirs(self, index, solver, backend):
-        family, manifold = self.family, mcnn.to_pymanopt(self.family.manifold, self.shape)
-        data, derivatives = [each[index] for each in (self.data if backend == "pytorch" else self.arrays)], {}
-        xp = {"pytorch": torch, "autograd": autograd.numpy, "numpy": np}[backend]
-        declare = getattr(pymanopt.function, backend)(manifold)
-        if backend == "numpy":
-            derivatives["euclidean_gradient"] = declare(lambda x: family.both(x, *data)[1])
-            derivatives["euclidean_hessian"] = declare(lambda x, u: family.hessp(x, u, *data))
-        problem = pymanopt.Problem(manifold, declare(lambda x: family.cost(xp, x, *data)), **derivatives)
-        optimizer = getattr(pymanopt.optimizers, solver)(min_gradient_norm=self.goal[index].item(), verbosity=0)
-        start = self.x0[index].numpy()
-        with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError, np.linalg.LinAlgError):
-            return torch.from_numpy(optimizer.run(problem, initial_point=start).point)
-        return self.x0[index]
-
-
-def fastest_solver(batch, backend, sample=6):
+def fastest_solver(batch, backend, sample):
     """Among the solvers that solve the most problems of a few."""
 
     def trial(solver):
         start = time.perf_counter()
-        x = torch.stack([batch.theirs(index, solver, backend) for index in range(sample)])
-        return -batch.solved(x), time.perf_counter() - start
+        points = stacked(batch.theirs(index, solver, backend) for index in range(min(sample, 6)))
+        return -batch.solved(points), time.perf_counter() - start
 
     return min(SOLVERS, key=trial)
+
+
+def stacked(answers):
+    return [torch.stack(factor) for factor in zip(*answers, strict=True)]
 
 
 def against_pymanopt(name, shape, count, sample):
     batch, answers = Batch(name, shape, count), {}
     batch.match_accuracy()
-    solvers = {backend: fastest_solver(batch, backend) for backend in ("pytorch", "autograd", "numpy")}
+    by_hand, sample = batch.family.both is not None, min(sample, count)
+    solvers = {each: fastest_solver(batch, each, sample) for each in ["pytorch", "autograd"] + ["numpy"] * by_hand}
 
     def one_by_one(key, solve):
-        return lambda: answers.update({key: torch.stack([solve(index) for index in range(sample)])})
+        return lambda: answers.update({key: stacked(map(solve, range(sample)))})
+
+    def together(key, **options):
+        return lambda: answers.update({key: batch.ours(**options)})
 
     contenders = {
         key: one_by_one(key, functools.partial(batch.theirs, solver=s, backend=key)) for key, s in solvers.items()
     }
     contenders["single"] = one_by_one("single", batch.ours)
-    contenders["batch"] = lambda: answers.update(batch=batch.ours())
-    contenders["by hand"] = lambda: answers.update({"by hand": batch.ours(by_hand=True)})
-    contenders["default"] = lambda: answers.update(default=batch.ours(tol=None))
+    if count > sample:
+        contenders |= {"batch": together("batch"), "default": together("default", tol=None)}
+        contenders |= {"by hand": together("by hand", by_hand=True)} if by_hand else {}
     seconds = race(contenders, rounds=3, warm_up=False)
-    each = {key: value / len(answers[key]) for key, value in seconds.items()}
+    each = {key: value / len(answers[key][0]) for key, value in seconds.items()}
+
+    def ratio(peers, ours):
+        return min(each[peer] for peer in peers) / each[ours] if ours in each else None
+
     return {
         "problem": name,
         "shape": "×".join(map(str, shape)),
-        "batch, s": seconds["batch"],
+        "batch, s": seconds.get("batch"),
         "one, ms": 1e3 * each["single"],
-        "batch": min(each["pytorch"], each["autograd"]) / each["batch"],
-        "batch, default tol": min(each["pytorch"], each["autograd"]) / each["default"],
-        "batch by hand": each["numpy"] / each["by hand"],
-        "one, torch": each["pytorch"] / each["single"],
-        "one, autograd": each["autograd"] / each["single"],
-        "we solve": min(batch.solved(answers[key]) for key in ("batch", "by hand", "single")),
+        "batch": ratio(["pytorch", "autograd"], "batch"),
+        "batch, default tol": ratio(["pytorch", "autograd"], "default"),
+        "batch by hand": ratio(["numpy"], "by hand"),
+        "one, torch": ratio(["pytorch"], "single"),
+        "one, autograd": ratio(["autograd"], "single"),
+        "we solve": min(batch.solved(answers[key]) for key in answers.keys() - solvers.keys()),
         "they solve": max(batch.solved(answers[key]) for key in solvers),
     }
 
@@ -148,12 +109,12 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--sample", type=int, default=20, help="how many problems are solved one by one")
     options = parser.parse_args()
-    cases = [(name, shape, options.count) for name, family in FAMILIES.items() for shape in family.shapes]
+    cases = [(name, shape, options.count) for name, shape in CASES]
     if "pymanopt" in options.part:
-        rows = [against_pymanopt(*case, options.sample) for case in tqdm(cases, disable=None)]
+        rows = [against_pymanopt(*case, options.sample) for case in tqdm(cases + LARGE, disable=None)]
         publish("minimize_pymanopt", rows)
         for column in ("batch", "batch, default tol", "batch by hand", "one, torch", "one, autograd"):
-            summarise(column, (row[column] for row in rows))
+            summarise(column, (row[column] for row in rows if row[column]))
     if "methods" in options.part:
         publish("minimize_methods", rows := [among_methods(*case) for case in tqdm(cases, disable=None)])
         for method in METHODS:

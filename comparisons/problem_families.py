@@ -1,4 +1,4 @@
-"""Random problems for timing solvers. Each function works on NumPy, autograd and torch arrays, batched or not."""
+"""Random problems for timing solvers. Each cost works on NumPy, autograd, JAX and torch arrays, batched or not."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,17 +10,21 @@ from mcnn_bridge.bridge.problem import normal
 
 
 class Family(NamedTuple):
-    manifold: object
-    #: The shapes of the unknown, small and large.
+    #: One for each unknown.
+    manifolds: tuple
+    #: The shapes of the unknown, small and large. Several unknowns are columns, and these are their lengths.
     shapes: list
-    #: (rng, count, rows, columns) to the matrices A and B.
+    #: (rng, count, rows, columns) to the data.
     draw: Callable
-    #: (xp, x, a, b) to the cost.
+    #: (xp, *points, *data) to the cost.
     cost: Callable
     #: (x, a, b) to the cost and its gradient.
-    both: Callable
+    both: Callable | None = None
     #: (x, u, a, b) to the Hessian's product with u.
-    hessp: Callable
+    hessp: Callable | None = None
+
+    def point_shapes(self, shape):
+        return [shape] if len(self.manifolds) == 1 else [(length, 1) for length in shape]
 
 
 def power(xp, z):
@@ -43,7 +47,7 @@ def quadratic(manifold, shapes, draw, sign):
         return sign * total((r.conj() * r).real), adjoint_times(a, 2 * sign * r)
 
     return Family(
-        manifold,
+        (manifold,),
         shapes,
         draw,
         lambda xp, x, a, b: sign * total(power(xp, a @ x - b)),
@@ -88,15 +92,41 @@ def retrieval_hessp(x, u, a, b):
     return adjoint_times(a, 4 * ((z.conj() * z).real - b) * w + 8 * (z.conj() * w).real * z)
 
 
-CIRCLE, STIEFEL = mcnn.ComplexCircle(), mcnn.ComplexStiefel()
+def downlink(rng, count, antennas, users):
+    return normal(rng, count, users, antennas), np.tile(np.eye(users), (count, 1, 1))
+
+
+def sum_rate(xp, w, h, own):
+    received = power(xp, h @ w)
+    signal = (received * own).sum(axis=-1)
+    return -xp.log(1 + signal / (received.sum(axis=-1) - signal + 1)).sum(axis=-1)
+
+
+def spectral_mask(rng, count, n, p):
+    return rng.uniform(0.1, 1, (count, 2 * n)), normal(rng, count, 2 * n) * (2 * n) ** 0.5
+
+
+def spectral_misfit(xp, x, weights, target):
+    return (weights * power(xp, xp.fft.fft(x[..., 0], target.shape[-1]) - target)).sum(axis=-1)
+
+
+def cascade(rng, count, elements, antennas):
+    return normal(rng, count, 4, elements), normal(rng, count, elements, antennas), normal(rng, count, 4, antennas)
+
+
+def cascade_gain(xp, phases, beam, outgoing, incoming, direct):
+    return -total(power(xp, outgoing @ (phases * (incoming @ beam)) + direct @ beam))
+
+
+CIRCLE, SPHERE, STIEFEL = mcnn.ComplexCircle(), mcnn.ComplexSphere(), mcnn.ComplexStiefel()
 FAMILIES = {
     "surface gain": quadratic(CIRCLE, [(64, 1), (256, 1)], surface, -1),
     "constant modulus": quadratic(CIRCLE, [(16, 1), (48, 1)], noisy_fit(CIRCLE), 1),
-    "singular vector": quadratic(mcnn.ComplexSphere(), [(16, 1), (64, 1)], snapshots, -1),
+    "singular vector": quadratic(SPHERE, [(16, 1), (64, 1)], snapshots, -1),
     "orthonormal fit": quadratic(STIEFEL, [(8, 4), (32, 8)], noisy_fit(STIEFEL), 1),
     "signal subspace": quadratic(mcnn.ComplexGrassmann(), [(12, 3), (32, 6)], snapshots, -1),
     "phase retrieval": Family(
-        mcnn.ComplexEuclid(),
+        (mcnn.ComplexEuclid(),),
         [(8, 1), (24, 1)],
         magnitudes,
         lambda xp, x, a, b: total((power(xp, a @ x) - b) ** 2),
@@ -104,3 +134,10 @@ FAMILIES = {
         retrieval_hessp,
     ),
 }
+#: Nothing in the solver was chosen by timing these.
+HELD_OUT = {
+    "sum rate": Family((SPHERE,), [(8, 4), (32, 8)], downlink, sum_rate),
+    "spectral mask": Family((CIRCLE,), [(32, 1), (256, 1)], spectral_mask, spectral_misfit),
+    "surface and beam": Family((CIRCLE, SPHERE), [(32, 4), (128, 8)], cascade, cascade_gain),
+}
+CASES = [(name, shape) for name, family in (FAMILIES | HELD_OUT).items() for shape in family.shapes]
