@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._linalg import as_real
+from .._linalg import as_real, kept
 from .._torch import is_transformed
 
 #: An array or a tensor of shape (C, 2, 2), or (C, 2, 1) for vectors, or (C, 1, 1) for numbers.
@@ -20,7 +20,7 @@ Small: TypeAlias = Any
 _TO_PAIR = np.array([[1, 0, 1, 0], [0, -1, 0, -1], [0, 1, 0, -1], [1, 0, -1, 0]]) / 2
 # The parts of Σ g z̄ and Σ g z, times these, give the entries of Σ g zᵀ.
 _FROM_SUMS = (_TO_PAIR * [1, 1, 1, -1]).T
-_IDENTITY = np.eye(2)
+_CONSTANTS = {"to pair": _TO_PAIR, "from sums": _FROM_SUMS, "identity": np.eye(2)}
 _NUMPY = {torch.float32: "f4", torch.float64: "f8", torch.complex64: "c8", torch.complex128: "c16"}
 
 
@@ -40,8 +40,14 @@ def as_tensor(values: Small, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(array.astype(_NUMPY[dtype]))
 
 
-def beside(like: Small, constant: np.ndarray) -> Small:
-    return like.new_tensor(constant) if isinstance(like, Tensor) else constant
+def beside(like: Small, name: str) -> Small:
+    """One of `_CONSTANTS`, which crosses to a device only once."""
+    return _as_constant(name, like.dtype, like.device) if isinstance(like, Tensor) else _CONSTANTS[name]
+
+
+@kept
+def _as_constant(name: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(_CONSTANTS[name], dtype=dtype, device=device)
 
 
 def transposed(matrices: Small) -> Small:
@@ -54,13 +60,13 @@ def sums(g: Tensor, z: Tensor, scratch: Tensor | None) -> tuple[Small, Small]:
     by_conjugate = torch.conj_physical(z, out=scratch).mul_(g).sum(axes)
     by_itself = torch.mul(g, z, out=scratch).sum(axes)
     found = small(torch.stack([g.sum(axes), by_conjugate, by_itself], 1), scratch is not None and z.is_cpu)
-    return found[:, 0], (found[:, 1:].reshape(-1, 4) @ beside(found, _FROM_SUMS)).reshape(-1, 2, 2)
+    return found[:, 0], (found[:, 1:].reshape(-1, 4) @ beside(found, "from sums")).reshape(-1, 2, 2)
 
 
 def combine(offset: Small, *terms: tuple[Small, Tensor], out: Tensor | None = None) -> Tensor:
     """offset + Σ matrices · z, over pairs (matrices, z)."""
     first = terms[0][1]
-    pairs = [matrices.reshape(-1, 4) @ beside(offset, _TO_PAIR) for matrices, _ in terms]
+    pairs = [matrices.reshape(-1, 4) @ beside(offset, "to pair") for matrices, _ in terms]
     columns = [offset[..., 0], *(pair[:, half] for half in (slice(2), slice(2, 4)) for pair in pairs)]
     stacked = torch.stack(columns) if isinstance(offset, Tensor) else np.array(columns)
     shift, *factors = as_tensor(stacked.reshape(len(columns), -1, *[1] * (first.dim() - 2), 2, 1), first.dtype).unbind()
@@ -84,4 +90,4 @@ def inverse_root(covariance: Small, eps: float) -> tuple[Small, Small, Small]:
     delta = (determinant - lift + eps * trace) ** 0.5
     diagonal = trace + delta - lift / trace
     t = (diagonal + delta + eps) ** 0.5
-    return (diagonal * beside(covariance, _IDENTITY) - covariance) / (delta * t), delta, t
+    return (diagonal * beside(covariance, "identity") - covariance) / (delta * t), delta, t
