@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compiled(function: Function, **options: Any) -> Any:
-    options |= {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:

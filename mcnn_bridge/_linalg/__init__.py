@@ -1,13 +1,14 @@
 """Linear algebra on complex tensors under the real metric Re tr(UᴴV)."""
 
 from .constants import constant, identity_like, kept
+from .entries import as_shaped, entries, from_entries, write_back
 from .exponential import matrix_exp
 from .hermitian import cholesky, eigh, hermitian_part, is_finite
 from .logarithm import DERIVATIVE_ORDERS, exp_differences, gram_log, unitary_eig, unitary_log
 from .polar import polar_factor
 from .precision import SINGLE, InDouble, at_full_precision, full_precision, is_precision_lowered
 from .products import add_product, add_times_small, gram_excess, product, small_product
-from .qr import householder_factor, qr_factor
+from .qr import factor_after_step, householder_factor, qr_factor
 from .real import (
     as_real,
     chirp,
@@ -29,13 +30,17 @@ __all__ = [
     "add_product",
     "add_times_small",
     "as_real",
+    "as_shaped",
     "at_full_precision",
     "chirp",
     "cholesky",
     "complex_dtype",
     "constant",
     "eigh",
+    "entries",
     "exp_differences",
+    "factor_after_step",
+    "from_entries",
     "full_precision",
     "gram_excess",
     "gram_log",
@@ -60,4 +65,5 @@ __all__ = [
     "trailing_axes",
     "unitary_eig",
     "unitary_log",
+    "write_back",
 ]

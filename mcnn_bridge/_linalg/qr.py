@@ -9,6 +9,8 @@ from .real import is_untracked, real_norm, rescaled
 
 # Cholesky-QR multiplies rounding errors by the condition number of YᴴY, so that must be shown to be small.
 _MAX_EXCESS = 16
+# Relative to the point. It bounds the condition number of X + U, and no line search goes so far.
+_LONGEST_STEP = 3
 
 
 def qr_factor(y: Tensor) -> Tensor:
@@ -24,6 +26,26 @@ def qr_factor(y: Tensor) -> Tensor:
             factor = torch.linalg.cholesky_ex(square, upper=True).L
             return torch.linalg.solve_triangular(factor, y, upper=True, left=False)
     return householder_factor(y)
+
+
+def factor_after_step(x: Tensor, u: Tensor, polar: bool) -> Tensor:
+    """An orthonormal factor of X + U for a tangent U, without reading anything from the device.
+
+    If `polar`, one step of Halley's iteration comes first, and the result is the polar factor up to ‖U‖⁶.
+    """
+    if x.shape[-2] < x.shape[-1]:
+        return factor_after_step(x.mT, u.mT, polar).mT
+    y = x + u / (real_norm(u, 2, keepdim=True) / (_LONGEST_STEP * x.shape[-1] ** 0.5)).clamp(min=1)
+    if polar:
+        square, identity = y.mH @ y, identity_like(y)
+        factor = torch.linalg.cholesky_ex(torch.add(identity, square, alpha=3), upper=True).L
+        solved = torch.linalg.solve_triangular(factor, y, upper=True, left=False)
+        y = torch.add(y, torch.linalg.solve_triangular(factor.mH, solved, upper=False, left=False), alpha=8)
+    # Without Halley's step the conditioning may be such that one pass leaves more than rounding.
+    for _ in range(1 if polar else 2):
+        factor = torch.linalg.cholesky_ex(y.mH @ y, upper=True).L
+        y = torch.linalg.solve_triangular(factor, y, upper=True, left=False)
+    return y
 
 
 def householder_factor(y: Tensor) -> Tensor:

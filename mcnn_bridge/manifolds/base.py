@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import geoopt
 import numpy as np
@@ -18,6 +18,16 @@ from .subclassing import guarded, prepare_subclass
 
 # Maps a tangent vector u and the Euclidean Hessian applied to u, to the Riemannian Hessian applied to u.
 HessianMap = Callable[[Tensor, Tensor], Tensor]
+
+
+class Kernel(Protocol):
+    """A geometry under the Euclidean metric, on the real numbers of contiguous points. Transport is projection."""
+
+    def project(self, x: np.ndarray, u: np.ndarray) -> np.ndarray: ...
+
+    def retract(self, x: np.ndarray, u: np.ndarray) -> np.ndarray: ...
+
+    def step_(self, x: np.ndarray, u: np.ndarray, scale: float) -> None: ...
 
 
 class Manifold(Interface):
@@ -166,6 +176,10 @@ class Manifold(Interface):
 
     # What optimizers and solvers call, under no_grad and at full precision.
 
+    def step_gradient(self, x: Tensor, egrad: Tensor) -> Tensor:
+        """`egrad2rgrad`, by the quickest way."""
+        return self.egrad2rgrad(x, egrad)
+
     def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
         """Set `x` to `retr(x, scale · proju(x, direction))`, and carry tangent vectors along, in place."""
         y = self.retr(x, scale * self.proju(x, direction))
@@ -175,13 +189,13 @@ class Manifold(Interface):
 
     @guarded
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
-        """A solver's move along `u`, which is tangent or nearly so: `retr`, through the kernels of `step_`."""
+        """A solver's move along `u`, which is tangent or nearly so: `retr`, by the quickest way."""
         self.step_(y := x.clone(), u, 1.0)
         return y
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> bool:
-        """A kernel for the move of `step_`. It says whether it applied."""
-        return False
+    def cpu_kernel(self, shape: Sequence[int]) -> Kernel | None:
+        """Compiled forms of the above and of `proju`, for tensors of `shape` on the CPU."""
+        return None
 
     def second_moment(self, x: Tensor, u: Tensor) -> Tensor:
         """What the adaptive optimizers average: abs(u)² for each entry, or its mean over a point."""

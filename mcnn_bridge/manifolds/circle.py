@@ -1,8 +1,12 @@
 """The circle abs(z) = r in every entry: a sphere with no axes to sum over."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
+from .. import _kernels
 from .._arrays import Data
+from .base import Kernel
 from .sphere import ComplexSphere
 
 
@@ -23,6 +27,9 @@ class ComplexCircle(ComplexSphere):
 
     def entry_curvature(self, x: Tensor, egrad: Tensor) -> Tensor:
         return self._along(x, egrad).neg_()
+
+    def cpu_kernel(self, shape: Sequence[int]) -> Kernel | None:
+        return _kernels.Circles(self.radius) if isinstance(self.radius, float) else None
 
     def parallel_transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return v * (y * x.conj() / self._radius(x) ** 2)

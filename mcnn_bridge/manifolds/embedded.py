@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._linalg import real_inner, real_norm
-from .base import Manifold, broadcast_over
+from .._linalg import entries, from_entries, is_untracked, real_inner, real_norm, write_back
+from .base import Kernel, Manifold, broadcast_over
 from .subclassing import unguarded
 
 
@@ -49,11 +49,30 @@ class EmbeddedManifold(Manifold):
         y = self._projx(x + self._proju(x, u))
         return y, self._proju(y, self._proju(x, v))
 
+    def step_gradient(self, x: Tensor, egrad: Tensor) -> Tensor:
+        if self.flat or not (kernel := self._kernel_at(x, egrad)):
+            return self.egrad2rgrad(x, egrad)
+        return from_entries(kernel.project(entries(x), entries(egrad)), x)
+
     def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
-        if not self._move_(x, direction, scale):
+        if not (kernel := self._kernel_at(x, direction, *carried)):
             x.copy_(self._projx(torch.add(x, self._proju(x, direction), alpha=scale)))
+            for vector in carried:
+                vector.copy_(self._proju(x, vector))
+            return
+        kernel.step_(point := entries(x), entries(direction), float(scale))
+        write_back(point, x)
         for vector in carried:
-            vector.copy_(self._proju(x, vector))
+            vector.copy_(from_entries(kernel.project(point, entries(vector)), x))
+
+    def _kernel_at(self, x: Tensor, *vectors: Tensor) -> Kernel | None:
+        shape, dtype = x.shape, x.dtype
+        for u in vectors:
+            # A kernel checks no bounds. torch names what does not fit.
+            if u.shape != shape or u.dtype != dtype:
+                return None
+        suited = x.is_cpu and dtype in self.dtypes and len(shape) >= self.ndim and is_untracked(x, vectors[0])
+        return self.cpu_kernel(shape) if suited else None
 
 
 def checked_ndim(ndim: int, least: int) -> int:

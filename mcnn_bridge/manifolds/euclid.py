@@ -1,9 +1,12 @@
 """Complex space, with no constraint."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
+from .. import _kernels
 from .._linalg import real_entries, real_inner, real_norm
-from .base import HessianMap, broadcast_over
+from .base import HessianMap, Kernel, broadcast_over
 from .embedded import EmbeddedManifold, checked_ndim
 
 
@@ -34,9 +37,11 @@ class ComplexEuclid(EmbeddedManifold):
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
         return y - x
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> bool:
-        x.add_(direction, alpha=scale)
-        return True
+    def step_(self, x: Tensor, direction: Tensor, scale: float, carried: Sequence[Tensor] = ()) -> None:
+        x.add_(direction, alpha=scale) if self.flat else super().step_(x, direction, scale, carried)
+
+    def cpu_kernel(self, shape: Sequence[int]) -> Kernel | None:
+        return _kernels.Flat()
 
     def dim(self, x: Tensor) -> int:
         return real_entries(x, self.ndim)

@@ -21,6 +21,7 @@ class ComplexGrassmann(ComplexStiefel):
     quotient = True
     # A geodesic of the Stiefel manifold that starts without turning the basis never turns it.
     _expmap, hessian_map = ComplexStiefel._expmap, ComplexStiefel.hessian_map
+    cpu_kernel = ComplexStiefel.cpu_kernel
     retract = ComplexStiefel.retract.__wrapped__  # type: ignore[attr-defined]
 
     def __init__(self) -> None:

@@ -9,11 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._arrays import Data, as_tensor
-from .._linalg import real_entries, real_norm, spherical
-from .base import HessianMap
+from .._linalg import kept, real_entries, real_norm, spherical
+from .base import HessianMap, Kernel
 from .embedded import EmbeddedManifold, checked_ndim
 from .interface import Verdict
+
+# The radii cross to a device once.
+_beside = kept(Tensor.to)
 
 
 class ComplexSphere(EmbeddedManifold):
@@ -37,7 +41,7 @@ class ComplexSphere(EmbeddedManifold):
     def _radius(self, x: Tensor) -> spherical.Radius:
         if isinstance(self.radius, float):
             return self.radius
-        return self.radius.to(x.device, x.dtype.to_real())[(..., *[None] * self.ndim)]
+        return _beside(self.radius, x.device, x.dtype.to_real())[(..., *[None] * self.ndim)]
 
     def _along(self, x: Tensor, u: Tensor) -> Tensor:
         return spherical.along(x, u, self.ndim, self._radius(x))
@@ -51,8 +55,9 @@ class ComplexSphere(EmbeddedManifold):
     def _projx(self, x: Tensor) -> Tensor:
         return spherical.normalised(x, self.ndim, self._radius(x))
 
-    def _move_(self, x: Tensor, direction: Tensor, scale: float) -> bool:
-        return spherical.move_on_sphere_(x, direction, scale, self.ndim, self.radius)
+    def cpu_kernel(self, shape: Sequence[int]) -> Kernel | None:
+        width = math.prod(shape[len(shape) - self.ndim :]) * (1 + self.dtypes[0].is_complex)
+        return _kernels.Spheres(width, self.radius) if isinstance(self.radius, float) else None
 
     def _expmap(self, x: Tensor, u: Tensor) -> Tensor:
         square = self._along(u, u)

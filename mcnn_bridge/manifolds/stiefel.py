@@ -1,13 +1,16 @@
 """The Stiefel manifold XᴴX = I (wide: XXᴴ = I), with the metric Re tr(UᴴV)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _kernels
 from .._linalg import (
     add_product,
     add_times_small,
+    factor_after_step,
     householder_factor,
     identity_like,
     polar_factor,
@@ -16,10 +19,12 @@ from .._linalg import (
     small_product,
 )
 from . import stiefel_geodesics
-from .base import HessianMap, identities
+from .base import HessianMap, Kernel, identities
 from .embedded import EmbeddedManifold
 
 _FACTORS = {"polar": polar_factor, "qr": qr_factor}
+# OpenBLAS keeps a product of up to so many multiplications on one thread. Past that, torch is as fast.
+_KERNEL_WORK = 1 << 15
 
 
 class ComplexStiefel(EmbeddedManifold):
@@ -49,7 +54,13 @@ class ComplexStiefel(EmbeddedManifold):
 
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
         # The factor drops a small normal part by itself, which saves a projection.
-        return self._projx(x + u)
+        return self._projx(x + u) if x.is_cpu else factor_after_step(x, u, self.retraction == "polar")
+
+    def cpu_kernel(self, shape: Sequence[int]) -> Kernel | None:
+        rows, columns = shape[-2:]
+        small = rows * columns * min(rows, columns) <= _KERNEL_WORK
+        suited = small and self.retraction == "polar" and self.dtypes[0].is_complex
+        return _kernels.Frames(rows, columns, self.quotient) if suited else None
 
     def _twice_multiplier(self, x: Tensor, u: Tensor) -> Tensor:
         """2S, where XS is the normal part of U."""

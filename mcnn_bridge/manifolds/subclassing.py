@@ -33,7 +33,7 @@ _ASSUMPTIONS = {
     "dist": (*_METRIC, *_TANGENTS, "logmap", "_logmap"),
     "euclidean_metric": (*_METRIC, "egrad2rgrad"),
     "flat": _METRIC + _TANGENTS + _POINTS,
-    "_move_": _TANGENTS + _POINTS,
+    "cpu_kernel": (*_METRIC, *_TANGENTS, *_POINTS, "egrad2rgrad", "retr", "retract", "transp", "entry_curvature"),
     "retract": (*_METRIC, *_TANGENTS, *_POINTS, "retr"),
     **dict.fromkeys(("step_", "retr_transp"), ("proju", "projx", "retr", "transp")),
 }

@@ -1,0 +1,16 @@
+"""Compiled loops for the CPU. Each is a faster way to compute what a manifold or an optimizer defines in torch.
+
+They take contiguous NumPy arrays of real numbers, in which a complex number is two. The first use of one loads numba.
+"""
+
+import importlib
+from typing import Any
+
+_MODULES = {"Circles": "spheres", "Spheres": "spheres", "Frames": "frames", "Flat": "flat", "divide_by_root": "moments"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(name)
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]
