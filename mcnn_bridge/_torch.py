@@ -1,20 +1,27 @@
 """Every call into torch's private interface, so that a new release of torch has one file to break."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Variable
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._pytree import tree_map_only
 
 __all__ = [
     "constant_when_compiled",
     "get_fp32_precision",
     "gradients",
+    "has_modes",
+    "has_saved_tensor_hooks",
     "is_autocasting",
     "is_legacy_batched",
+    "is_plain",
     "is_transformed",
+    "quick_step",
     "set_fp32_precision",
     "tree_map_only",
     "without_autocast",
@@ -43,6 +50,52 @@ def is_transformed() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def is_plain(x: object) -> bool:
+    """Whether `x` is an ordinary tensor on the CPU, whose memory NumPy can read."""
+    if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
+        return False
+    wrapped = is_legacy_batched(x) or torch._C._functorch.is_functorch_wrapped_tensor(x) or x._is_zerotensor()
+    return x.is_cpu and x.layout == torch.strided and not (x.is_nested or wrapped)
+
+
+def quick_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    """An optimizer's `step` that enters torch's wrapper only if a hook or a profiler needs it.
+
+    The wrapper takes longer than the step of a small weight. A global hook may say that it is `only_when_compiled`.
+    """
+    wrapped = torch.optim.Optimizer.profile_hook_step(step)
+
+    @functools.wraps(step)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        watched = (
+            torch.compiler.is_compiling()
+            or self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_post_hooks
+            or torch._C._autograd._profiler_enabled()
+        )
+        for hook in _global_optimizer_pre_hooks.values():
+            watched = watched or not hasattr(hook, "only_when_compiled")
+        return (wrapped if watched else step)(self, *args, **kwargs)
+
+    # torch then wraps it no further.
+    call.hooked = True  # type: ignore[attr-defined]
+    return call
+
+
+def has_modes() -> bool:
+    """Whether this thread has a mode or a profiler, which another thread's operations would escape."""
+    return bool(
+        torch._C._len_torch_function_stack()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._autograd._profiler_enabled()
+    )
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 @contextlib.contextmanager

@@ -6,14 +6,9 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .._linalg import constant
 from ..manifolds import Manifold, manifold_of
+from .moments import Moment, divided
 from .step import Group, ManifoldOptimizer, State, count_step, remembered
-
-
-def _divided(vector: Tensor, root: Tensor, eps: float) -> Tensor:
-    """vector / (root + eps), using up `root`. Multiplying is far cheaper than complex division."""
-    return vector * root.add_(constant(float(eps), root.dtype)).reciprocal_()
 
 
 class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
@@ -28,7 +23,7 @@ class ManifoldSGD(ManifoldOptimizer, torch.optim.SGD):
         if not momentum and geometry.euclidean_metric:
             # The step projects anyway.
             return egrad, rate
-        gradient = geometry.egrad2rgrad(x, egrad)
+        gradient = geometry.step_gradient(x, egrad)
         if not momentum:
             return gradient, rate
         weight = 1 - group["dampening"] if "momentum_buffer" in state else 1
@@ -52,11 +47,10 @@ class ManifoldAdagrad(ManifoldOptimizer, torch.optim.Adagrad):
     def _direction(
         self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
-        gradient = geometry.egrad2rgrad(x, egrad)
-        square = geometry.second_moment(x, gradient)
-        total = remembered(state, "sum", square, group["initial_accumulator_value"]).add_(square)
+        gradient = geometry.step_gradient(x, egrad)
+        total = Moment(state, "sum", 1, 1, group["initial_accumulator_value"])
         rate = float(group["lr"]) / (1 + (count_step(state) - 1) * group["lr_decay"])
-        return _divided(gradient, total.sqrt(), group["eps"]), rate
+        return total.update_and_divide(geometry, x, gradient, gradient, group["eps"]), rate
 
 
 class ManifoldRMSprop(ManifoldOptimizer, torch.optim.RMSprop):
@@ -76,16 +70,17 @@ class ManifoldRMSprop(ManifoldOptimizer, torch.optim.RMSprop):
         self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         count_step(state)
-        gradient, weight = geometry.egrad2rgrad(x, egrad), 1 - group["alpha"]
-        square = geometry.second_moment(x, gradient)
-        average = remembered(state, "square_avg", square).lerp_(square, weight)
+        gradient, weight = geometry.step_gradient(x, egrad), 1 - group["alpha"]
+        average = Moment(state, "square_avg", group["alpha"], weight)
         if group["centered"]:
             mean = remembered(state, "grad_avg", x).lerp_(gradient, weight)
             # Transport can lift an entry of the mean above the root mean square. The entry's distance from
             # the mean, times the weight, is a lower bound of its variance that holds regardless.
             floor = geometry.second_moment(x, gradient - mean) * weight
-            average = torch.maximum(average - geometry.second_moment(x, mean), floor)
-        direction = _divided(gradient, average.sqrt(), group["eps"])
+            variance = average.update(geometry, x, gradient) - geometry.second_moment(x, mean)
+            direction = divided(gradient, torch.maximum(variance, floor), group["eps"])
+        else:
+            direction = average.update_and_divide(geometry, x, gradient, gradient, group["eps"])
         if group["momentum"]:
             buffer = remembered(state, "momentum_buffer", x)
             direction = buffer.mul_(group["momentum"]).add_(geometry.proju(x, direction))
@@ -101,11 +96,13 @@ class ManifoldAdam(ManifoldOptimizer, torch.optim.Adam):
         self, group: Group, geometry: Manifold, x: Tensor, egrad: Tensor, state: State
     ) -> tuple[Tensor, float]:
         step, (beta1, beta2) = count_step(state), map(float, group["betas"])
-        gradient = geometry.egrad2rgrad(x, egrad)
-        square = geometry.second_moment(x, gradient)
+        gradient = geometry.step_gradient(x, egrad)
         mean = remembered(state, "exp_avg", x).lerp_(gradient, 1 - beta1)
-        average = remembered(state, "exp_avg_sq", square).lerp_(square, 1 - beta2)
+        average, gain = Moment(state, "exp_avg_sq", beta2, 1 - beta2), (1 - beta2**step) ** -0.5
         if group["amsgrad"]:
-            average = remembered(state, "max_exp_avg_sq", square).clamp_(min=average)
-        root = average.div(1 - beta2**step).sqrt_()
-        return _divided(mean, root, group["eps"]), float(group["lr"]) / (1 - beta1**step)
+            latest = average.update(geometry, x, gradient)
+            largest = remembered(state, "max_exp_avg_sq", latest).clamp_(min=latest)
+            direction = divided(mean, largest, group["eps"], gain)
+        else:
+            direction = average.update_and_divide(geometry, x, gradient, mean, group["eps"], gain)
+        return direction, float(group["lr"]) / (1 - beta1**step)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import full_precision, is_precision_lowered
+from .._torch import quick_step
 from ..manifolds import Manifold, adapt, manifold_of, require_suited
 
 Group = dict[str, Any]
@@ -55,6 +56,7 @@ class ManifoldOptimizer(torch.optim.Optimizer, abc.ABC):
             if group.get(option):
                 raise ValueError(f"{type(self).__name__} does not support {option}=True on a manifold; leave it out")
 
+    @quick_step
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take one step, and return the closure's loss if there is one. `.grad` is left as it is."""
         loss = None
