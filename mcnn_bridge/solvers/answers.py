@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from .._arrays import Data, in_precision
+from .._jit import rule
 from ..manifolds import Stacks
 from .posing import Posed
 from .problem import Problem
+from .records import rounding
 from .result import STATUSES, Result, Status, describe
 
 _LINE = np.dtype(
@@ -23,23 +25,27 @@ _LINE = np.dtype(
         ("exit", int),
     ]
 )
+_STEP = np.dtype([("problem", np.int32), ("nit", np.int32), ("cost", float)])
 
 
 class Answers:
     """One line for each start of each problem. `like` is the user's x0, whose form the result takes."""
 
     def __init__(self, posed: Posed, points: Stacks, starts: int, like: Any) -> None:
-        self.posed, self.starts, self.like = posed, starts, like
-        self.points, self.batched = [x.clone() for x in points], bool(posed.objective.batch) or starts > 1
+        self.posed, self.starting, self.starts, self.like = posed, points, starts, like
+        self.points, self.batched = (
+            [x.clone(memory_format=torch.contiguous_format) for x in points],
+            bool(posed.objective.batch) or starts > 1,
+        )
         self.lines = np.zeros(posed.value.numel() * starts, _LINE)
-        #: Which problems, their step counts and their costs. A straggler costs no memory for the others.
-        self.log: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        #: Entries of `_STEP`. A straggler costs no memory for the others.
+        self.log: list[np.ndarray] = []
 
-    def note(self, problem: Problem) -> None:
-        """Add the current costs to the history. A second descent has none until it is the lower."""
-        records = problem.records
-        counted = records["bar"] == np.inf
-        self.log.append((records["problem"][counted], records["nit"][counted], records["cost"][counted]))
+    def note(self, problem: Problem, start: bool = False) -> None:
+        """Add the costs of new steps to the history. A second descent has none until it is the lower."""
+        steps = np.empty(len(problem.records), _STEP)
+        count = _new_steps(problem.records, start, steps)
+        self.log.append(steps if count == len(steps) else steps[:count].copy())
 
     def store(self, problem: Problem, final: bool) -> None:
         records = problem.records
@@ -47,8 +53,8 @@ class Answers:
         places = records["problem"][shown]
         for name in ("cost", "grad_norm", "unit", "nit", "nfev", *["exit"] * final):
             self.lines[name][places] = records[name][shown]
-        self.lines["noise"][places] = 4 * (records["noise"] + records["eps"] * abs(records["cost"]))[shown]
-        for stored, x in zip(self.points, problem.here.points, strict=True):
+        self.lines["noise"][places] = rounding(records)[shown]
+        for stored, x in zip(self.points, problem.space.unpack(problem.here.point), strict=True):
             if self.batched:
                 stored[places] = x[shown]
             elif len(shown):
@@ -66,8 +72,8 @@ class Answers:
             return self.points
         return [x[best if self.posed.objective.batch else best[0]] for x in self.points]
 
-    def result(self) -> Result:
-        """A copy of each problem's best start."""
+    def result(self, final: bool = True) -> Result:
+        """Each problem's best start. Unless it is `final`, the points are copies."""
         best, posed = self.best(), self.posed
         as_tuple, batch, device = isinstance(self.like, tuple), posed.objective.batch, self.points[0].device
         as_tensor = isinstance(self.like[0] if as_tuple else self.like, torch.Tensor)
@@ -80,11 +86,10 @@ class Answers:
         def count(values: np.ndarray) -> Data:
             return answer(values) if batch else values.item()
 
-        stacks = [x.unflatten(0, batch) if batch else x for x in self.points_of(best)]
-        factors = [
-            in_precision(x, posed.precision).clone(memory_format=torch.contiguous_format)
-            for x in posed.objective.product.unstack(stacks)
-        ]
+        stacks = [x.unflatten(0, batch) if batch[1:] else x for x in self.points_of(best)]
+        factors = [in_precision(x, posed.precision) for x in posed.objective.product.unstack(stacks)]
+        if not final or len(factors) > len(stacks):
+            factors = [x.clone(memory_format=torch.contiguous_format) for x in factors]
         x = tuple(each if as_tensor else each.numpy(force=True) for each in factors)
         lines, log = self.lines[best], self.log[:]
         status = STATUSES[lines["exit"]]
@@ -101,8 +106,19 @@ class Answers:
         )
 
 
-def _history(log: Sequence[tuple[np.ndarray, ...]], best: np.ndarray, nit: np.ndarray, last: np.ndarray) -> np.ndarray:
-    problems, steps, values = (np.concatenate(parts) for parts in zip(*log, strict=True))
+@rule
+def _new_steps(records: Any, start: bool, steps: Any) -> int:
+    count = 0
+    for p in records:
+        if p.bar == np.inf and (p.accepted or start):
+            steps[count].problem, steps[count].nit, steps[count].cost = p.problem, p.nit, p.cost
+            count += 1
+    return count
+
+
+def _history(log: Sequence[np.ndarray], best: np.ndarray, nit: np.ndarray, last: np.ndarray) -> np.ndarray:
+    entries = np.concatenate(log)
+    problems, steps, values = entries["problem"], entries["nit"], entries["cost"]
     # Lines that are a multiple of the batch's size apart are starts of one problem.
     columns = problems % len(best)
     chosen = np.flatnonzero((best[columns] == problems) & (steps < nit[columns]))

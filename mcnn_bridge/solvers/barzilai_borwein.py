@@ -7,10 +7,10 @@ s is the last step, y the change of gradient over it, and P the preconditioner. 
 
 from dataclasses import dataclass
 
-from .line_search import Search, WolfeMethod, gradient_change, require_share, secant
+from .line_search import Search, WolfeMethod, carried_gradient, require_share, secant
 from .method import Ruling
 from .problem import Iterate, Problem
-from .rows import Row
+from .rows import Row, where
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class BarzilaiBorwein(WolfeMethod):
 
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
         precondition = problem.preconditioner(problem.here, self.entrywise)
-        change = gradient_change(problem, before, transport=not problem.space.euclidean)
-        _, gamma = secant(state, moved, change, precondition(change))
-        return Search(precondition(problem.here.gradient) * -gamma, gamma)
+        change = problem.here.gradient - (
+            before.gradient if problem.space.euclidean else carried_gradient(problem, before)
+        )
+        _, gamma = secant(state.kept, moved, change, precondition(change))
+        return Search(precondition(problem.here.gradient) * -gamma, where(ruling.accepted, gamma, state.kept))

@@ -1,20 +1,19 @@
 """Running a batch: its starts, its waves, and dropping the problems that are done."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..manifolds import Stacks
-from .objective import Evaluator, Objective
 from .posing import Posed
-from .rows import take
-from .space import Space
 
 # On the CPU, a batch is solved in waves of about this many bytes of data and state, which then stay in the cache.
-_WAVE_BYTES = 1 << 24
+_WAVE_BYTES = 24 << 20
+# Elsewhere, waves only bound the memory.
+_DEVICE_WAVE_BYTES = 1 << 32
 # The rows that a solver holds for each problem, L-BFGS's memory included.
 _ROWS = 30
 
@@ -32,21 +31,16 @@ def with_starts(posed: Posed, starts: int, generator: torch.Generator | None) ->
     return [x.flatten(0, len(batch)) for x in product.stack(drawn)]
 
 
-def waves(
-    objective: Evaluator, space: Space, points: Stacks, count: int, whole: bool
-) -> Iterator[tuple[np.ndarray, Evaluator, Space, Stacks]]:
-    """Consecutive parts of all the starts of `count` problems, each with its numbers. If `whole`, there is one."""
-    total = len(points[0]) if space.batched else 1
-    parts = 1
-    if isinstance(objective, Objective) and space.batched and space.on_cpu and not whole:
-        data = sum(arg.nbytes for arg in objective.args if objective.is_per_problem(arg))
-        parts = min(total, math.ceil((data * total / count + _ROWS * sum(x.nbytes for x in points)) / _WAVE_BYTES))
-    if parts == 1 and total == count:
-        yield np.arange(total), objective, space, points
-        return
-    for numbers in np.array_split(np.arange(total), parts):
-        part = objective.select(numbers % count) if isinstance(objective, Objective) else objective
-        yield numbers, part, space.select(count, numbers % count), take(list(points), numbers)
+def waves(posed: Posed, starts: int, lanes: int) -> list[np.ndarray]:
+    """The numbers of all the starts of all the problems, in consecutive parts that `lanes` can share."""
+    objective, count = posed.objective, posed.value.numel()
+    data = sum(arg.nbytes for arg in objective.args if objective.is_per_problem(arg))
+    # Autograd makes about as much again as the cost does.
+    size = data + _ROWS * sum(x.nbytes for x in posed.points) + 2 * objective.habits.scratch * count
+    parts = math.ceil(size * starts / (_WAVE_BYTES if posed.points[0].is_cpu else _DEVICE_WAVE_BYTES))
+    if parts > 1:
+        parts += -parts % lanes
+    return np.array_split(np.arange(count * starts), min(parts, count * starts))
 
 
 def until_done(

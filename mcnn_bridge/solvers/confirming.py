@@ -16,7 +16,7 @@ from .loop import Loop
 from .problem import Iterate, Problem, choose
 from .records import Exit, Verdict, meets_gtol
 from .rows import Row, beside, on_host
-from .second_descent import RETURNED, descend_again
+from .second_descent import descend_again, has_returned
 from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
@@ -68,8 +68,11 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
     for number in range(_ROUNDS):
-        problem.on_some(_is_stationary(problem) & (records["doubts"] > 0), _confirm, loop, number)
-    records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
+        if not (doubted := _is_stationary(problem) & (records["doubts"] > 0)).any():
+            break
+        problem.on_some(doubted, _confirm, loop, number)
+    else:
+        records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
     _name_the_cause(problem, first_sizes)
 
 
@@ -106,7 +109,7 @@ def _nudge(problem: Problem) -> None:
     """Move each start at random, if it is so far from stationary that this costs nothing. It breaks any symmetry."""
     records, start = problem.records, problem.here
     step = scaling.random_step(problem, 1 + _ROUNDS, _REACH * problem.scale.sizes)
-    near = problem.probe(problem.space.retract(start.points, step))
+    near = problem.probe(problem.space.retract(start.point, step))
     records["nudged"] = scaling.residual_between(problem, near, start) < records["residual"] / 2
     records["nudged"] &= (records["max_iter"] > 0) & np.isfinite(on_host(near.value))
     _restore(problem, records["nudged"], near)
@@ -137,7 +140,7 @@ def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:
     way = descend_again(problem, loop, scaling.random_step(problem, 1 + number, sign * length))
     # What the descent did not undo of the move is flat, or else soft.
     left = (scaling.lengths(problem, way) / length).max(-1)
-    open_ = (records["verdict"] == Verdict.SAME) & (left > RETURNED[problem.space.real]) & ~meets_gtol(records)
+    open_ = (records["verdict"] == Verdict.SAME) & ~has_returned(problem, way) & ~meets_gtol(records)
     problem.on_some(open_ & _is_stationary(problem), _follow, loop, way, left > 1 - 1e-3)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .line_search import Search, WolfeMethod, gradient_change, require_share, secant
+from .line_search import Search, WolfeMethod, carried_gradient, require_share, secant
 from .method import Ruling
 from .problem import Iterate, Problem
 from .rows import Row, dot, finite, where
@@ -42,17 +42,18 @@ class ConjugateGradient(WolfeMethod):
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
         gradient = problem.here.gradient
         direction = -problem.preconditioner(problem.here, self.entrywise)(gradient)
-        return super().init(problem, afresh)._replace(extra=(direction, -dot(gradient, direction)))
+        step, gamma = super().init(problem, afresh)
+        return Search(step, (direction, -dot(gradient, direction), gamma))
 
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
         here, precondition = problem.here, problem.preconditioner(problem.here, self.entrywise)
-        last, last_square = state.extra
-        carried = problem.space.transport(before.points, here.points, last)
-        change, steepest = gradient_change(problem, before, transport=True), precondition(here.gradient)
+        last, last_square, last_gamma = state.kept
+        carried = problem.space.transport(before.point, here.point, last)
+        change, steepest = here.gradient - carried_gradient(problem, before), precondition(here.gradient)
         square = dot(here.gradient, steepest)
         beta = finite(_BETAS[self.beta](square, dot(change, steepest), dot(change, carried), last_square)).clip(0)
         direction = beta * carried - steepest
         direction = where(dot(here.gradient, direction) < 0, direction, -steepest)
-        _, gamma = secant(state, moved, change, precondition(change))
-        extra = where(ruling.accepted, direction, last), where(ruling.accepted, square, last_square)
-        return Search(direction * gamma, gamma, extra)
+        _, gamma = secant(last_gamma, moved, change, precondition(change))
+        pairs = zip((direction, square, gamma), state.kept, strict=True)
+        return Search(direction * gamma, tuple(where(ruling.accepted, new, old) for new, old in pairs))

@@ -1,35 +1,62 @@
 """The passes over rows that take most of a solver's time: each defined in torch, with a loop for the CPU."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._jit import kernel
-from .rows import Row
+from .records import TRIAL
+from .rows import Row, dot, finite
+
+
+@dataclass(slots=True)
+class Diagonal:
+    """A preconditioner that multiplies each entry by a number."""
+
+    entries: Row
+
+    def __call__(self, row: Row) -> Row:
+        return row * self.entries
 
 
 def measure(
-    step: Row, moved: Row, lowered: Row, gradient: Row, end: Row, end_vector: Row, scale: Row, weight: Row
-) -> Row:
-    """The six sums of `records.TRIAL` that follow the cost, in double precision.
+    value: Row,
+    step: Row,
+    moved: Row,
+    lowered: Row,
+    gradient: Row,
+    end: Row,
+    end_vector: Row,
+    scale: Row,
+    weight: Row,
+    model: Row | None,
+) -> np.ndarray:
+    """The fields of `records.TRIAL`, on the host and in double precision.
 
     `moved` is the step at its end and `lowered` its covector. `end` is the gradient there.
     """
+    table = np.empty((len(step), TRIAL.itemsize // 8))
     if type(step) is np.ndarray:
-        return _measure(step, moved, lowered, gradient, end, end_vector, scale, weight)
+        _measure(step, moved, lowered, gradient, end, end_vector, scale, weight, table)
+        table[:, 0] = value
+        if model is not None:
+            table[:, 7:] = model
+        return table
     square = end.double() * end_vector
     terms = (gradient * step, end * moved, lowered / scale * step, square, square * scale, square * weight * weight)
     sums = torch.stack([term.sum(-1, dtype=torch.float64) for term in terms], -1)
     sums[:, 3::2] = sums[:, 3::2].abs().sqrt()
-    return sums
+    columns = torch.cat([value[:, None], sums, *([] if model is None else [model])], -1)
+    table[:, : columns.shape[1]] = columns.numpy(force=True)
+    return table
 
 
 @kernel
 def _measure(
-    step: Any, moved: Any, lowered: Any, gradient: Any, end: Any, end_vector: Any, scale: Any, weight: Any
-) -> Any:
-    sums = np.empty((len(step), 6))
+    step: Any, moved: Any, lowered: Any, gradient: Any, end: Any, end_vector: Any, scale: Any, weight: Any, table: Any
+) -> None:
     for b in range(len(step)):
         slope = end_slope = length = norm = decrement = residual = 0.0
         for i in range(step.shape[1]):
@@ -41,93 +68,78 @@ def _measure(
             norm += square
             decrement += square * scale[b, i]
             residual += square * (w * w)
-        sums[b, 0], sums[b, 1], sums[b, 2] = slope, end_slope, length
-        sums[b, 3], sums[b, 4], sums[b, 5] = np.sqrt(abs(norm)), decrement, np.sqrt(abs(residual))
-    return sums
+        table[b, 1], table[b, 2], table[b, 3] = slope, end_slope, length
+        table[b, 4], table[b, 5], table[b, 6] = np.sqrt(abs(norm)), decrement, np.sqrt(abs(residual))
 
 
-# L-BFGS keeps its pairs in rings of the shape (slots, memory, width). `counts` says how many each slot was given,
-# and `curvatures` holds each pair's ⟨s, y⟩, or 0 where there is none. `slots` maps the rows to them.
-
-
-def remember(
-    steps: Row, changes: Row, curvatures: Row, counts: Row, slots: Row, s: Row, y: Row, curvature: Row
-) -> None:
-    """Add the pair (s, y) to the ring of each row whose `curvature` is positive."""
-    if type(s) is np.ndarray:
-        return _remember(steps, changes, curvatures, counts, slots, s, y, curvature)
-    fit, place = curvature > 0, (slots, counts[slots] % steps.shape[1])
-    steps[place], changes[place] = torch.where(fit, s, steps[place]), torch.where(fit, y, changes[place])
-    curvatures[place] = torch.where(fit[:, 0], curvature[:, 0], curvatures[place])
-    counts[slots] += fit[:, 0]
+def select(chosen: Row, new: Row, old: Row) -> Row:
+    """`new` where the column `chosen` is true and `old` elsewhere. It uses up `new`."""
+    if type(new) is not np.ndarray:
+        return torch.where(chosen, new, old)
+    _select(chosen, new, old)
+    return new
 
 
 @kernel
-def _remember(
-    steps: Any, changes: Any, curvatures: Any, counts: Any, slots: Any, s: Any, y: Any, curvature: Any
-) -> None:
-    for b, slot in enumerate(slots):
-        if curvature[b, 0] > 0:
-            place = counts[slot] % steps.shape[1]
-            for i in range(s.shape[1]):
-                steps[slot, place, i] = s[b, i]
-                changes[slot, place, i] = y[b, i]
-            curvatures[slot, place] = curvature[b, 0]
-            counts[slot] += 1
+def _select(chosen: Any, new: Any, old: Any) -> None:
+    for b in range(len(new)):
+        for i in range(0 if chosen[b, 0] else new.shape[1]):
+            new[b, i] = old[b, i]
 
 
-def two_loops(steps: Row, changes: Row, curvatures: Row, counts: Row, slots: Row, gradient: Row, initial: Any) -> Row:
-    """The L-BFGS matrix times `gradient`, where the function `initial` applies the matrix that the pairs update."""
-    if type(gradient) is np.ndarray:
-        rest, weights = _first_loop(steps, changes, curvatures, counts, slots, gradient)
-        return _second_loop(steps, changes, curvatures, counts, slots, initial(rest), weights)
-    # Each loop is a triangular solve (Byrd, Nocedal and Schnabel, 1994).
-    memory = steps.shape[1]
-    oldest_first = (slots[:, None], (counts[slots, None] + torch.arange(memory, device=slots.device)) % memory)
-    diagonal = curvatures[oldest_first].unsqueeze(-1)
-    s, y = steps[oldest_first] * (diagonal > 0), changes[oldest_first] * (diagonal > 0)
-    triangle = (s @ y.mT).triu_(1) + torch.where(diagonal > 0, diagonal, 1)[..., 0].diag_embed()
-    weights = torch.linalg.solve_triangular(triangle, s @ gradient.unsqueeze(-1), upper=True)
-    rest = initial(gradient - (weights.mT @ y)[:, 0])
-    weights = torch.linalg.solve_triangular(triangle.mT, diagonal * weights - y @ rest.unsqueeze(-1), upper=False)
-    return rest + (weights.mT @ s)[:, 0]
+def zero_unless(chosen: Row, rows: Row) -> Row:
+    """It uses up `rows`."""
+    if type(rows) is not np.ndarray:
+        return torch.where(chosen, rows, 0)
+    rows[~chosen[:, 0]] = 0
+    return rows
+
+
+def stiffened(inverse: Row, curvature: Row, share: float) -> Row:
+    """The inverse of a share of one curvature plus the positive part of another. It uses up `curvature`."""
+    if type(inverse) is not np.ndarray:
+        return inverse / (share + (curvature * inverse).clip(0))
+    _stiffened(inverse, curvature, share)
+    return curvature
 
 
 @kernel
-def _first_loop(steps: Any, changes: Any, curvatures: Any, counts: Any, slots: Any, gradient: Any) -> Any:
-    memory, width = steps.shape[1:]
-    rest, weights = np.empty_like(gradient), np.empty((len(slots), memory), gradient.dtype)
-    for b, slot in enumerate(slots):
-        q = rest[b]
-        for i in range(width):
-            q[i] = gradient[b, i]
-        for age in range(min(counts[slot], memory)):
-            place = (counts[slot] - 1 - age) % memory
-            weights[b, age] = _dot(steps[slot, place], q) / curvatures[slot, place]
-            _add(q, -weights[b, age], changes[slot, place])
-    return rest, weights
+def _stiffened(inverse: Any, curvature: Any, share: float) -> None:
+    for b in range(len(inverse)):
+        for i in range(inverse.shape[1]):
+            curvature[b, i] = inverse[b, i] / (share + max(curvature[b, i] * inverse[b, i], 0))
+
+
+def shorten(step: Row, lowered: Row, reach: Row, longest: float) -> Row:
+    """`step`, cut so that its length times `reach` is at most `longest`. It uses up `step`."""
+    if type(step) is not np.ndarray:
+        return step * finite((dot(lowered * reach, step * reach) / longest**2).clip(1) ** -0.5)
+    _shorten(step, lowered, reach, longest)
+    return step
 
 
 @kernel
-def _second_loop(steps: Any, changes: Any, curvatures: Any, counts: Any, slots: Any, rest: Any, weights: Any) -> Any:
-    memory = steps.shape[1]
-    for b, slot in enumerate(slots):
-        r = rest[b]
-        for age in range(min(counts[slot], memory) - 1, -1, -1):
-            place = (counts[slot] - 1 - age) % memory
-            _add(r, weights[b, age] - _dot(changes[slot, place], r) / curvatures[slot, place], steps[slot, place])
-    return rest
+def _shorten(step: Any, lowered: Any, reach: Any, longest: float) -> None:
+    for b in range(len(step)):
+        square = 0.0
+        for i in range(step.shape[1]):
+            square += (np.float64(lowered[b, i]) * reach[b, i]) * (np.float64(step[b, i]) * reach[b, i])
+        if not square <= longest * longest:
+            factor = longest / np.sqrt(square) if square == square else 0.0
+            for i in range(step.shape[1]):
+                step[b, i] *= factor
+
+
+def next_step(accepted: Row, new: Row, old: Row, factor: Row) -> Row:
+    """`new` after an accepted trial, and otherwise a multiple of `old`. It uses up `new`."""
+    if type(new) is not np.ndarray:
+        return torch.where(accepted, new, old * factor)
+    _next_step(accepted, new, old, factor)
+    return new
 
 
 @kernel
-def _dot(a: Any, b: Any) -> Any:
-    total = a.dtype.type(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
-
-
-@kernel
-def _add(target: Any, factor: Any, row: Any) -> None:
-    for i in range(len(target)):
-        target[i] += factor * row[i]
+def _next_step(accepted: Any, new: Any, old: Any, factor: Any) -> None:
+    for b in range(len(new)):
+        for i in range(0 if accepted[b, 0] else new.shape[1]):
+            new[b, i] = old[b, i] * factor[b, 0]

@@ -9,15 +9,13 @@ transporting them would take most of an iteration.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 
 from .._arrays import require_count
-from . import kernels
-from .line_search import Search, WolfeMethod, gradient_change, require_share, secant, shortened
+from .line_search import Search, WolfeMethod, carried_gradient, require_share, shortened
 from .method import Ruling
+from .pairs import Pairs
 from .problem import Iterate, Problem
 from .rows import Row, library, where
 
@@ -25,44 +23,6 @@ from .rows import Row, library, where
 _FIRST_MEMORY = 6
 # The memory of a slow problem grows to this many entries in all, or to this many pairs if they are transported.
 _MAX_ENTRIES, _MAX_TRANSPORTED = 1 << 15, 24
-
-
-@dataclass
-class Pairs:
-    """Rings of steps and changes of gradient, as kernels.py lays them out."""
-
-    steps: Row
-    changes: Row
-    curvatures: Row
-    counts: Row
-    #: The γ of each slot's last pair.
-    gammas: Row
-
-    @classmethod
-    def empty(cls, like: Row, memory: int) -> "Pairs":
-        count, width = like.shape
-        shapes = [(count, memory, width), (count, memory, width), (count, memory), (count, 1)]
-        *rings, gammas = [np.zeros(s, like.dtype) if type(like) is np.ndarray else like.new_zeros(s) for s in shapes]
-        return cls(*rings, _integers(like, np.zeros(count)), gammas + 1)  # type: ignore[call-arg]
-
-    def rings(self) -> tuple[Row, Row, Row, Row]:
-        return self.steps, self.changes, self.curvatures, self.counts
-
-    def grow(self, memory: int) -> None:
-        held, larger = self.steps.shape[1], Pairs.empty(self.steps[:, 0], memory)
-        slots, ages = _integers(self.steps, np.arange(len(self.steps))[:, None]), _integers(self.steps, np.arange(held))
-        places = ((self.counts - held).clip(0)[:, None] + ages) % held
-        # Most slots hold few pairs, and memory that is not written to costs nothing.
-        slot, age = library(ages).where(self.curvatures[slots, places] > 0)
-        for name in ("steps", "changes", "curvatures"):
-            getattr(larger, name)[slot, age] = getattr(self, name)[slot, places[slot, age]]
-            setattr(self, name, getattr(larger, name))
-        self.counts = self.counts.clip(0, held)
-
-
-def _integers(like: Row, values: np.ndarray) -> Any:
-    values = values.astype(np.int64)
-    return values if type(like) is np.ndarray else torch.as_tensor(values, device=like.device)
 
 
 @dataclass(frozen=True)
@@ -86,37 +46,33 @@ class LBFGS(WolfeMethod):
         # With more pairs than dimensions it is nearly full BFGS, which no conditioning slows much.
         width = problem.space.width
         memory = min(trials, 4 * width, _MAX_ENTRIES // width if problem.space.euclidean else _MAX_TRANSPORTED)
-        if self.memory is None and memory > problem.memory.steps.shape[1]:
-            problem.memory.grow(memory)
+        if self.memory is None:
+            problem.memory.grow(problem.records["slot"], memory)
 
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
         pairs: Pairs = problem.memory
         gradient = problem.here.gradient
-        slots = _integers(gradient, problem.records["slot"])
-        if (failed := np.flatnonzero(afresh)).size:
-            pairs.counts[slots[failed]], pairs.curvatures[slots[failed]], pairs.gammas[slots[failed]] = 0, 0, 1
-        precondition, gamma = problem.preconditioner(problem.here, self.entrywise), pairs.gammas[slots]
-        step = -kernels.two_loops(*pairs.rings(), slots, gradient, lambda rest: precondition(rest) * gamma)
-        return Search(shortened(problem, self._tangent(problem, step)), gamma, slots)
+        slots = pairs.slots(problem.records["slot"])
+        if afresh.any():
+            pairs.forget(problem.records["slot"][afresh])
+        step = pairs.direction(slots, gradient, problem.preconditioner(problem.here, self.entrywise))
+        return Search(shortened(problem, self._tangent(problem, step)), slots)
 
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
         pairs: Pairs = problem.memory
-        space, here, slots = problem.space, problem.here, state.extra
+        space, here, slots, earlier = problem.space, problem.here, state.kept, before.gradient
         if not space.euclidean:
-            steps, changes = pairs.steps[slots].swapaxes(0, 1), pairs.changes[slots].swapaxes(0, 1)
-            both = library(moved).concatenate([steps, space.vector(before.points, changes)])
-            both = space.transport(before.points, here.points, both)
-            pairs.steps[slots] = both[: len(steps)].swapaxes(0, 1)
-            pairs.changes[slots] = space.covector(here.points, both[len(steps) :]).swapaxes(0, 1)
+            places = pairs.places(slots).T
+            both = library(moved).concatenate([pairs.steps[places], space.vector(before.point, pairs.changes[places])])
+            both, held = space.transport(before.point, here.point, both), places[..., None] > 0
+            pairs.steps[places] = where(held, both[: len(places)], 0)
+            pairs.changes[places] = where(held, space.covector(here.point, both[len(places) :]), 0)
+            earlier = carried_gradient(problem, before)
         precondition = problem.preconditioner(here, self.entrywise)
-        change = gradient_change(problem, before, transport=not space.euclidean)
-        curvature, gamma = secant(state, moved, change, precondition(change))
-        pairs.gammas[slots] = gamma = where(ruling.accepted, gamma, state.gamma)
-        kernels.remember(*pairs.rings(), slots, moved, change, curvature * ruling.accepted)
-        step = kernels.two_loops(*pairs.rings(), slots, -here.gradient, lambda rest: precondition(rest) * gamma)
-        return Search(self._tangent(problem, step), gamma, slots)
+        step = pairs.turn(slots, ruling.accepted, moved, earlier, here.gradient, precondition)
+        return Search(self._tangent(problem, step), slots)
 
     @staticmethod
     def _tangent(problem: Problem, step: Row) -> Row:
         """A normal part would move nothing, and so would be remembered as a direction without curvature."""
-        return problem.space.project(problem.here.points, step) if problem.space.euclidean else step
+        return problem.space.project(problem.here.point, step) if problem.space.euclidean else step

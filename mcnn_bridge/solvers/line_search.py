@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import rule
+from . import kernels
 from .method import Method, Ruling
 from .problem import Iterate, Problem
-from .rows import Row, beside, dot, finite, where
+from .rows import Row, dot, library, where
 from .stopping import cost_change, is_contradicted
 
 #: Armijo's share of the predicted decrease, from Nocedal and Wright.
@@ -105,10 +106,8 @@ def _interpolated(p: Any) -> float:
 
 class Search(NamedTuple):
     step: Row
-    #: The inverse curvature along the last step, relative to the preconditioner.
-    gamma: Row
     #: What else a method keeps.
-    extra: Any = None
+    kept: Any = None
 
 
 class LineSearchMethod(Method):
@@ -118,52 +117,46 @@ class LineSearchMethod(Method):
     entrywise = True
 
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
+        """It keeps a column of ones, for γ."""
         step = -problem.preconditioner(problem.here, self.entrywise)(problem.here.gradient)
-        return Search(shortened(problem, step), beside(step, np.ones((len(step), 1))))
+        return Search(shortened(problem, step), library(step).ones_like(step[:, :1]))
 
     def update(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
-        accepted = ruling.accepted
         if not (anyone := np.count_nonzero(problem.records["accepted"])):
-            return state._replace(step=state.step * ruling.factor)
+            return Search(state.step * ruling.factor, state.kept)
         new = self.turn(problem, state, before, moved, ruling)
         step = new.step if problem.space.has_flat and problem.space.euclidean else shortened(problem, new.step)
-        if anyone == len(step):
-            return Search(step, new.gamma, new.extra)
-        return Search(
-            where(accepted, step, state.step * ruling.factor), where(accepted, new.gamma, state.gamma), new.extra
-        )
+        if anyone < len(step):
+            step = kernels.next_step(ruling.accepted, step, state.step, ruling.factor)
+        return Search(step, new.kept)
 
     @abc.abstractmethod
     def turn(self, problem: Problem, state: Search, before: Iterate, moved: Row, ruling: Ruling) -> Search:
-        """The next direction, for the problems that have moved."""
+        """The next direction for the problems that have moved, and what to keep for all."""
 
 
 def shortened(problem: Problem, step: Row) -> Row:
     """`step`, cut to the size of the point, or to a multiple of it if a factor is flat."""
     space = problem.space
     if space.euclidean:
-        longest = _LONGEST_FLAT if space.has_flat else 1
+        longest = _LONGEST_FLAT if space.has_flat else 1.0
     else:
-        longest = _LONGEST_ON_FACTORS if any(each.quotient for each in space.product.manifolds) else 1
-    ratio = problem.scale.weight / problem.scale.diagonal / longest
-    square = dot(problem.space.covector(problem.here.points, step) * ratio, step * ratio)
-    return step * finite(square.clip(1) ** -0.5)
+        longest = _LONGEST_ON_FACTORS if any(each.quotient for each in space.product.manifolds) else 1.0
+    return kernels.shorten(step, space.covector(problem.here.point, step), problem.scale.inverse_size, longest)
 
 
-def gradient_change(problem: Problem, before: Iterate, transport: bool) -> Row:
-    """The gradient less the one before, as a covector. That one is transported, or else taken as it is."""
-    space, here = problem.space, problem.here
-    if not transport:
-        return here.gradient - before.gradient
-    return here.gradient - space.covector(here.points, space.transport(before.points, here.points, before.vector))
+def carried_gradient(problem: Problem, before: Iterate) -> Row:
+    """The gradient at the point before, transported to the current one, as a covector."""
+    space, point = problem.space, problem.here.point
+    return space.covector(point, space.transport(before.point, point, before.vector))
 
 
-def secant(state: Search, step: Row, change: Row, preconditioned: Row) -> tuple[Row, Row]:
-    """The curvature ⟨s, y⟩, and gamma = ⟨s, y⟩ / ⟨y, Py⟩. Unless the cost curves upwards they are 0 and as before."""
+def secant(gamma: Row, step: Row, change: Row, preconditioned: Row) -> tuple[Row, Row]:
+    """The curvature ⟨s, y⟩, and γ = ⟨s, y⟩ / ⟨y, Py⟩. Unless the cost curves upwards they are 0 and `gamma`."""
     curvature = dot(step, change)
-    gamma = curvature / dot(change, preconditioned)
-    convex = (curvature > 0) & (gamma < np.inf) & (gamma > 0)
-    return where(convex, curvature, 0), where(convex, gamma, state.gamma)
+    ratio = curvature / dot(change, preconditioned)
+    convex = (curvature > 0) & (ratio < np.inf) & (ratio > 0)
+    return where(convex, curvature, 0), where(convex, ratio, gamma)
 
 
 def require_share(value: float, name: str) -> None:

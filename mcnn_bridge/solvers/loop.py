@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from . import stopping
+from . import kernels, stopping
 from .method import Method, Ruling
 from .problem import Problem, choose
 from .records import Exit
 from .review import FIRST_STAGE, review
-from .rows import beside, where
+from .rows import beside
 
 # Each stage restarts conjugate gradient, so they grow.
 _STAGE_GROWTH, _LONGEST_STAGE = 1.5, 1000
-# Finished problems stand still until dropping them is worth the copying.
-_DROP_AT = 0.75
+# Finished problems stand still until they have wasted as many evaluations as dropping them costs: one of each that goes
+# on, for the copying, and one of this share of a whole wave, for the calls.
+_DROP_SHARE = 1 / 4
 
 
 @dataclass
@@ -32,32 +33,36 @@ class Loop:
     interrupted: Exit | None = None
 
     def _descend(self, problem: Problem, afresh: np.ndarray, trials: int) -> None:
-        self._iterate(problem, self.method.init(problem, afresh), trials)
+        self._iterate(problem, self.method.init(problem, afresh), trials, _DROP_SHARE * len(afresh))
 
-    def _iterate(self, problem: Problem, state: Any, trials: int) -> None:
+    def _iterate(self, problem: Problem, state: Any, trials: int, overhead: float) -> None:
         """Try a step, rule on it, and prepare the next: until each problem has an exit, or for so many trials."""
         method, space, records = self.method, problem.space, problem.records
-        orders = np.empty((len(records), 3))
+        orders, wasted = np.empty((3, len(records), 1)), 0
         while trials and not self._is_over():
             before = problem.here
-            trial = problem.evaluate(space.retract(before.points, state.step), method.second_order)
-            moved = state.step if space.euclidean else space.transport(before.points, trial.points, state.step)
+            trial = problem.evaluate(space.retract(before.point, state.step), method.second_order)
+            moved = state.step if space.euclidean else space.transport(before.point, trial.point, state.step)
             measured = problem.measure(state.step, moved, trial, getattr(state, "model", None))
             method.judge(problem, measured)
             running, trials = stopping.advance(records, measured, orders), trials - 1
             columns = beside(moved, orders)
-            ruling = Ruling(columns[:, :1] > 0, columns[:, 1:2], columns[:, 2:] > 0)
+            ruling = Ruling(columns[0] > 0, columns[1], columns[2] > 0)
             problem.here = choose(records["accepted"], ruling.accepted, trial, before)
             if self.observe(problem):
-                self.interrupted = Exit.STOPPED
+                self.halt()
             # A memory learns from the last step too.
             if running or problem.memory is not None:
                 state = method.update(problem, state, before, moved, ruling)
-            if running <= _DROP_AT * len(records):
-                return problem.on_some(orders[:, 2] > 0, self._iterate, state, trials)
+            wasted += len(records) - running
+            if not running or wasted >= running + overhead:
+                return problem.on_some(orders[2, :, 0] > 0, self._iterate, state, trials, overhead)
             if running < len(records):
-                state = state._replace(step=where(ruling.running, state.step, 0))
+                state = state._replace(step=kernels.zero_unless(ruling.running, state.step))
         records["exit"][records["exit"] == Exit.RUNNING] = self.interrupted or Exit.CHECKPOINT
+
+    def halt(self) -> None:
+        self.interrupted = Exit.STOPPED
 
     def _is_over(self) -> bool:
         if self.interrupted is None and time.monotonic() > self.deadline:

@@ -1,7 +1,9 @@
 """`minimize`: its arguments, and the parts that it assembles."""
 
 import contextlib
+import dataclasses
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,22 +11,25 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
 from .._arrays import Data, as_generator, require_count
 from .._linalg import full_precision
+from .._torch import has_modes
+from ..manifolds import Manifold
 from . import confirming, scaling
 from .answers import Answers
 from .barzilai_borwein import BarzilaiBorwein
 from .batch import waves, with_starts
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
+from .lanes import LANES, blas_threads, in_lanes
 from .lbfgs import LBFGS
 from .loop import Loop
 from .method import Method
-from .objective import Evaluator, UserFunction
+from .objective import Evaluator, Objective, UserFunction
 from .posing import Posed, pose, require_invariant
 from .problem import Problem
+from .progress import Progress
 from .records import Exit
 from .result import Result
 from .rows import on_host
@@ -129,7 +134,13 @@ def minimize(
         run = _Run(
             posed, METHODS[method] if isinstance(method, str) else method, rules, deadline, callback, progress, care
         )
-        return run.solve(points, starts, like)
+        # NumPy's threads and torch's would each wait for work on the cores that the others need.
+        with (
+            blas_threads(1)
+            if posed.objective.habits.worth * starts * posed.value.numel() >= 1
+            else contextlib.nullcontext()
+        ):
+            return run.solve(points, starts, like)
 
 
 @dataclass
@@ -164,40 +175,72 @@ class _Run:
     def _solve(self, evaluator: Evaluator, answers: Answers) -> Answers:
         def observe(problem: Problem) -> bool:
             answers.note(problem)
-            if bar is not None and (problem.records["bar"] == np.inf).all():
-                running = np.count_nonzero(problem.records["exit"] == Exit.RUNNING)
-                bar.update(max(0, numbers[-1] + 1 - running - bar.n))
+            progress.note(problem.records)
             if self.callback is None:
                 return False
             answers.store(problem, final=False)
             try:
-                return bool(self.callback(answers.result()))
+                return bool(self.callback(answers.result(final=False)))
             except StopIteration:
                 return True
 
-        loop, count = Loop(self.method, observe, self.deadline), self.posed.value.numel()
-        space = Space(self.posed.objective.product, answers.batched, answers.points[0])
-        points = [x.clone() for x in answers.points]
+        def solve(problem: Problem) -> None:
+            confirming.solve(loop, problem, self.care)
+            answers.store(problem, final=True)
+            progress.finish(problem.records["problem"])
+
+        def solve_in_lane(numbers: np.ndarray) -> bool:
+            try:
+                problem = self._wave(shared, answers, numbers)
+            except Exception:
+                # The cost may work only on the caller's thread. If not, it raises there too.
+                return False
+            solve(problem)
+            return True
+
+        loop, objective = Loop(self.method, observe, self.deadline), self.posed.objective
         # A callback sees all the problems advance together.
-        parts = waves(evaluator, space, points, count, whole=self.callback is not None)
-        with tqdm(total=len(answers.lines), unit="problem") if self.progress else contextlib.nullcontext() as bar:
-            for numbers, objective, its_space, its_points in parts:
-                problem = Problem.at(objective, its_space, its_points)
-                problem.records["problem"], problem.records["bar"] = numbers, np.inf
-                for name, value in self.rules.items():
-                    problem.records[name] = value
-                scaling.start_scale(problem)
-                problem.memory = self.method.new_memory(problem)
-                answers.note(problem)
-                if self.callback is not None:
-                    answers.store(problem, final=False)
-                confirming.solve(loop, problem, self.care)
-                answers.store(problem, final=True)
-                if bar is not None:
-                    bar.update(numbers[-1] + 1 - bar.n)
+        divisible = evaluator is objective and answers.batched and self.callback is None
+        lanes = LANES if divisible and self._may_use_lanes() else 1
+        parts = waves(self.posed, answers.starts, lanes) if divisible else [np.arange(len(answers.lines))]
+        with Progress(len(answers.lines), self.progress) as progress:
+            if parts[1:] and lanes > 1:
+                shared = dataclasses.replace(objective, turn=threading.Lock())
+                parts = in_lanes(solve_in_lane, parts, loop.halt)
+            for numbers in parts:
+                solve(self._wave(evaluator, answers, numbers))
         # The first call, which found the shape of the batch.
-        answers.lines["nfev"][:count] += 1
+        answers.lines["nfev"][: self.posed.value.numel()] += 1
         return answers
+
+    def _may_use_lanes(self) -> bool:
+        objective = self.posed.objective
+        by_autograd = not (objective.grad or objective.hessp or objective.preconditioner)
+        # A manifold of the user's is code that no lock guards.
+        ours = all(
+            type(each).__module__.startswith(Manifold.__module__.rpartition(".")[0])
+            for each in objective.product.manifolds
+        )
+        free = torch.get_num_threads() >= LANES and self.posed.points[0].is_cpu and not has_modes()
+        return by_autograd and objective.habits.self_contained and ours and free
+
+    def _wave(self, evaluator: Evaluator, answers: Answers, numbers: np.ndarray) -> Problem:
+        """These starts, with their scale and their rules."""
+        count, points = self.posed.value.numel(), answers.starting
+        space = Space(self.posed.objective.product, answers.batched, points[0])
+        if not len(numbers) == len(answers.lines) == count:
+            evaluator = evaluator.select(numbers % count) if isinstance(evaluator, Objective) else evaluator
+            space, points = space.select(count, numbers % count), [x[numbers[0] : numbers[-1] + 1] for x in points]
+        problem = Problem.at(evaluator, space, points)
+        problem.records["problem"], problem.records["bar"] = numbers, np.inf
+        for name, value in self.rules.items():
+            problem.records[name] = value
+        scaling.start_scale(problem)
+        problem.memory = self.method.new_memory(problem)
+        answers.note(problem, start=True)
+        if self.callback is not None:
+            answers.store(problem, final=False)
+        return problem
 
     def _differs(self, answers: Answers, in_parts: bool = False) -> np.ndarray:
         """Whether the cost of the whole batch, called once more at the answers, is not what the solver saw."""

@@ -1,6 +1,9 @@
 """A user's cost and its derivatives, by autograd or by hand."""
 
+import contextlib
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -12,6 +15,8 @@ from torch import Tensor
 from .._torch import gradients
 from ..manifolds import Product, Stacks
 from .isolation import isolated
+from .survey import Habits, Survey
+from .thin_products import ThinProducts
 
 UserFunction = Callable[..., Any]
 
@@ -53,22 +58,35 @@ class Objective:
     preconditioner: UserFunction | None = None
     #: The leading axes that the cost sees. A solver's points have one in their place, or none for one problem.
     batch: tuple[int, ...] = ()
+    habits: Habits = dataclasses.field(default_factory=Habits)
+    #: Held during a call of the user's functions, if several threads make them.
+    turn: Any = dataclasses.field(default_factory=contextlib.nullcontext)
 
     @property
     def preconditioned(self) -> bool:
         return self.preconditioner is not None
 
+    @property
+    def has_thin_products(self) -> bool:
+        return self.habits.worth * math.prod(self.batch) >= 1
+
     def select(self, chosen: np.ndarray) -> "Objective":
         """The chosen problems, along the first of the batch's axes."""
         places, batch = np.unravel_index(chosen, self.batch), (len(chosen),) + (1,) * (len(self.batch) - 1)
+        consecutive = chosen[-1] - chosen[0] == len(chosen) - 1 and (np.diff(chosen) == 1).all()
+
+        @functools.cache
+        def index(sizes: torch.Size, device: torch.device) -> Tensor:
+            return torch.as_tensor(
+                np.stack([place % size for place, size in zip(places, sizes, strict=True)]), device=device
+            )
 
         def part(arg: Tensor) -> Tensor:
-            if arg.shape[: len(batch)].numel() == 1:
+            if (sizes := arg.shape[: len(batch)]).numel() == 1:
                 return arg
-            index = tuple(place % size for place, size in zip(places, arg.shape, strict=False))
-            if len(batch) == 1 and chosen[-1] - chosen[0] == len(chosen) - 1 and (np.diff(chosen) == 1).all():
-                return arg[chosen[0] : chosen[-1] + 1]
-            return arg[index].view(batch + arg.shape[len(batch) :])
+            if len(batch) > 1:
+                return arg[index(sizes, arg.device).unbind()].view(batch + arg.shape[len(batch) :])
+            return arg[chosen[0] : chosen[-1] + 1] if consecutive else arg.index_select(0, index(sizes, arg.device)[0])
 
         args = [part(arg) if self.is_per_problem(arg) else arg for arg in self.args]
         return dataclasses.replace(self, args=args, batch=batch)
@@ -83,20 +101,31 @@ class Objective:
             stacks = [x.unflatten(0, self.batch) for x in stacks]
         return self.product.unstack(stacks)
 
-    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True, at_start: bool = False) -> Any:
+    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True, survey: Survey | None = None) -> Any:
         def arguments() -> list[Any]:
             copies = [[x.clone() for x in stacks] for stacks in given] if copy else given
             return [*(factor for stacks in copies for factor in self._factors(stacks)), *self.args]
 
-        return isolated(function, arguments, at_start)
+        if survey is None and not self.has_thin_products:
+            with self.turn:
+                return isolated(function, arguments, False)
+        with self.turn:
+            return isolated(_within(survey or ThinProducts(), function), arguments, survey is not None)
 
-    def value(self, points: Stacks, at_start: bool = False) -> Tensor:
+    def value(self, points: Stacks) -> Tensor:
         """The cost alone, in the shape that it is returned in."""
+        return self._value(points, None).detach().clone()
+
+    def surveyed(self, points: Stacks) -> tuple["Objective", Tensor]:
+        """The first call: this objective with its habits, and `value`."""
+        value = self._value(points, survey := Survey())
+        return dataclasses.replace(self, habits=survey.habits(value)), value.detach().clone()
+
+    def _value(self, points: Stacks, survey: Survey | None) -> Tensor:
         with torch.enable_grad():
-            result = self._call(
-                self.cost, points if self.grad else _leaves(points), copy=bool(self.grad), at_start=at_start
-            )
-        return _real(self._pair(result)[0] if self.grad is True else result).detach().clone()
+            given = points if self.grad else _leaves(points)
+            result = self._call(self.cost, given, copy=bool(self.grad), survey=survey)
+        return _real(self._pair(result)[0] if self.grad is True else result)
 
     def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
         by_hand = self.hessp if second_order else None
@@ -155,6 +184,14 @@ class Objective:
         copies = [each.to(factor.dtype, copy=True) for each, factor in zip(results, factors, strict=True)]
         stacks = self.product.stack(copies)
         return [each.flatten(0, len(self.batch) - 1) for each in stacks] if len(self.batch) > 1 else stacks
+
+
+def _within(mode: Any, function: UserFunction) -> UserFunction:
+    def call(*arguments: Any) -> Any:
+        with mode:
+            return function(*arguments)
+
+    return call
 
 
 def _leaves(points: Stacks) -> Stacks:

@@ -98,7 +98,7 @@ def _argument(arg: Any, device: torch.device) -> Any:
 def _first_call(objective: Objective, points: Stacks, promoted: bool) -> tuple[Objective, Tensor]:
     """The cost at the start, and the objective in the form that the cost turns out to need."""
     try:
-        return objective, objective.value(points, at_start=True)
+        return objective.surveyed(points)
     except (RuntimeError, TypeError) as error:
         cost = objective.cost
         if "in-place" in str(error).replace("inplace", "in-place") and not isinstance(cost, _OnCopies):

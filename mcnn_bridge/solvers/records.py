@@ -98,6 +98,7 @@ RECORD = np.dtype(
         ("nudged", bool),
         ("equilibrated", bool),
         ("repeated", bool),
+        ("phase_free", bool),
         ("doubts", int),  # how many more second descents must agree
         ("verdict", int),
         ("margin", float),  # the difference of costs that the verdict allowed
@@ -116,6 +117,11 @@ RECORD = np.dtype(
     ],
     align=True,
 )
+
+
+def rounding(records: np.ndarray) -> np.ndarray:
+    """A difference of costs that rounding explains."""
+    return 4 * (records["noise"] + records["eps"] * abs(records["cost"]))
 
 
 def meets_gtol(records: np.ndarray) -> np.ndarray:

@@ -13,12 +13,13 @@ from . import confirming, scaling
 from .lbfgs import LBFGS
 from .loop import Loop
 from .objective import Evaluation
+from .pairs import Pairs
 from .problem import Problem
 from .records import Exit
 from .rows import on_host
 from .space import Space
 
-_RINGS = ("steps", "changes", "curvatures", "counts")
+_RINGS = ("steps", "changes", "curvatures")
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,22 @@ def resume(
             return points, state
         scaling.start_scale(problem)
         pairs = problem.memory = method.new_memory(problem)
-        if "steps" in state and tuple(state["steps"].shape) == pairs.steps.shape:
+        if "steps" in state and tuple(state["steps"].shape) == (1, *pairs.steps[1:].shape):
+            pairs.rings[0, 2] = state["counts"][0]
             for name in _RINGS:
-                torch.as_tensor(getattr(pairs, name)).copy_(torch.as_tensor(state[name]))
+                _stored(pairs, name).copy_(state[name])
             # The scale is measured afresh, and gamma is relative to it.
             pairs.gammas[:] = state["gamma"] / float(np.exp(np.log(problem.scale.factors).mean()))
         confirming.solve(Loop(method), problem, confirming.Care.RESUMED)
-    state = {name: torch.as_tensor(getattr(pairs, name)) for name in _RINGS}
+    state = {name: _stored(pairs, name) for name in _RINGS}
     state["confirmed"] = float(records["cost"][0]) if records["exit"][0] != Exit.MAX_ITER else None
-    state["counts"] = state["counts"].tolist()
+    state["counts"] = pairs.rings[:, 2].tolist()
     state["gamma"] = float(on_host(pairs.gammas)[0, 0] * np.exp(np.log(problem.scale.factors).mean()))
-    return problem.here.points, state
+    return problem.space.unpack(problem.here.point), state
+
+
+def _stored(pairs: Pairs, name: str) -> Tensor:
+    """A view of the one ring, as a state_dict holds it."""
+    return torch.as_tensor(
+        getattr(pairs, name)[None, 1:], device="cpu" if type(pairs.steps) is np.ndarray else pairs.steps.device
+    )

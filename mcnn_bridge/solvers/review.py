@@ -5,7 +5,7 @@ import numpy as np
 from . import scaling
 from .method import Method
 from .problem import Problem
-from .records import Exit
+from .records import Exit, rounding
 
 #: The trials of the first stage. Most problems need no other, and a review costs about ten evaluations.
 FIRST_STAGE = 80
@@ -36,7 +36,7 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     problem.on_some(exits == Exit.JITTER, scaling.measure_rounding)
     problem.on_some(exits == Exit.CHECKPOINT, _at_checkpoint, method)
     problem.on_some(stalled, _after_stall)
-    hopeful = ~before["failed"] | (gain > 4 * (records["noise"] + records["eps"] * abs(records["cost"])))
+    hopeful = ~before["failed"] | (gain > rounding(records))
     again = (exits == Exit.CHECKPOINT) | (exits == Exit.JITTER) | ((exits == Exit.NO_PROGRESS) & hopeful)
     exits[again] = Exit.RUNNING
 

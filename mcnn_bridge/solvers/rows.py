@@ -41,18 +41,37 @@ def finite(numbers: Row, otherwise: Row | float = 0.0) -> Row:
     return where(abs(numbers) < np.inf, numbers, otherwise)
 
 
-def take(tree: Any, chosen: np.ndarray) -> Any:
+class Chosen:
+    """The numbers of some problems. They cross to a device once, however many tensors they index."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self.numbers = numbers
+        self._index: Tensor | None = None
+
+    def beside(self, rows: Row) -> Any:
+        if isinstance(rows, np.ndarray):
+            return self.numbers
+        if self._index is None:
+            self._index = torch.as_tensor(self.numbers, device=rows.device)
+        return self._index
+
+
+def take(tree: Any, chosen: np.ndarray | Chosen) -> Any:
     """The chosen problems' part of each array in a nest of lists and named tuples. Anything else is shared."""
-    if isinstance(tree, Tensor | np.ndarray):
-        return tree[chosen]
+    chosen = chosen if isinstance(chosen, Chosen) else Chosen(chosen)
+    if isinstance(tree, np.ndarray):
+        return tree.take(chosen.numbers, 0)
+    if isinstance(tree, Tensor):
+        return tree[chosen.beside(tree)]
     return _rebuilt(tree, [take(part, chosen) for part in tree]) if isinstance(tree, list | tuple) else tree
 
 
-def put(tree: Any, chosen: np.ndarray, part: Any) -> Any:
+def put(tree: Any, chosen: np.ndarray | Chosen, part: Any) -> Any:
     """A copy of `tree` with the chosen problems' part replaced: the inverse of `take`."""
+    chosen = chosen if isinstance(chosen, Chosen) else Chosen(chosen)
     if isinstance(tree, Tensor | np.ndarray):
         tree = tree.clone() if isinstance(tree, Tensor) else tree.copy()
-        tree[chosen] = part
+        tree[chosen.beside(tree)] = part
     elif isinstance(tree, list | tuple):
         tree = _rebuilt(tree, [put(old, chosen, new) for old, new in zip(tree, part, strict=True)])
     return tree

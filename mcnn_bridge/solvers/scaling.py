@@ -18,7 +18,7 @@ _SWEEPS, _SWEEP_PROBES = 6, 3
 
 def lengths(problem: Problem, vector: Row, covector: Row | None = None) -> np.ndarray:
     """The length of a step within each factor, with each entry in its own unit."""
-    covector = problem.space.covector(problem.here.points, vector) if covector is None else covector
+    covector = problem.space.covector(problem.here.point, vector) if covector is None else covector
     return problem.space.norms(covector / problem.scale.entries, vector / problem.scale.entries)
 
 
@@ -36,16 +36,16 @@ def residual_between(problem: Problem, a: Iterate, b: Iterate) -> np.ndarray:
 
 def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
     """A tangent vector with no special alignment, of the given length in each factor. Each `number` gives another."""
-    space, points = problem.space, problem.here.points
+    space, point = problem.space, problem.here.point
     noise = space.noise(problem.here.gradient, number) * problem.scale.entries
 
     def sized(step: Row, length: np.ndarray | float) -> Row:
         return step * space.spread(step, finite(length / lengths(problem, step)))
 
-    step = space.project(points, noise)
+    step = space.project(point, noise)
     if not space.euclidean:
         # In a stretched metric, noise is long on the short axes, and its gradient on the long ones.
-        step = sized(step, 1.0) + sized(space.vector(points, noise * problem.scale.entries), 0.7)
+        step = sized(step, 1.0) + sized(space.vector(point, noise * problem.scale.entries), 0.7)
     return sized(step, length)
 
 
@@ -53,9 +53,9 @@ def start_scale(problem: Problem) -> None:
     """Give new problems their scale."""
     ones = library(problem.here.gradient).ones_like(problem.here.gradient)
     zeros = np.zeros((len(ones), len(problem.space.widths)))
-    problem.scale = Scale(zeros, zeros, zeros, ones, ones, ones, ones)
+    problem.scale = Scale(zeros, zeros, zeros, ones, ones, ones, ones, ones)
     calibrate(problem)
-    moduli = abs(problem.space.pack(problem.here.points))[:, problem.space.flat]
+    moduli = abs(problem.here.point)[:, problem.space.flat]
     if moduli.shape[1]:
         moduli = on_host(moduli)
         # Entries so far apart are often in different units.
@@ -65,7 +65,7 @@ def start_scale(problem: Problem) -> None:
 def sizes(problem: Problem) -> np.ndarray:
     """The length of each factor's point. One that tends to the origin would never be accurate relative to that."""
     least = _least_share(problem) * problem.scale.largest
-    return np.fmax(lengths(problem, problem.space.pack(problem.here.points)), least)
+    return np.fmax(lengths(problem, problem.here.point), least)
 
 
 def _least_share(problem: Problem) -> float:
@@ -90,13 +90,13 @@ def calibrate(problem: Problem) -> None:
     records["eps"] = max(space.eps, np.finfo(on_host(here.value[:0]).dtype).eps)
     if not space.euclidean:
         # In a stretched metric, rounding the entries can be a long step.
-        rounding = space.project(here.points, _rounding(problem, 0))
+        rounding = space.project(here.point, _rounding(problem, 0))
         records["eps"] = np.fmax(records["eps"], finite(lengths(problem, rounding) / size).max(-1))
     reach = np.where(size > 0, size, 1) * np.maximum(records["eps"] ** 0.5, _LEAST_REACH)[:, None]
 
     curvature, turns = np.zeros_like(size), np.arange(len(space.widths)) % _PROBES
     for turn in range(turns.max() + 1):
-        near = problem.probe(space.retract(here.points, random_step(problem, 0, reach * (turns == turn))))
+        near = problem.probe(space.retract(here.point, random_step(problem, 0, reach * (turns == turn))))
         change = steepness(problem, near.gradient - here.gradient, near.vector - here.vector)
         curvature += finite(change / reach) * (turns == turn)
 
@@ -115,9 +115,10 @@ def set_scale(problem: Problem, factors: np.ndarray, size: np.ndarray) -> None:
     limit = np.finfo(on_host(entries[:0]).dtype).max ** 0.95
     factors = factors.clip(1 / limit, limit)
     uniform, weight = space.spread(entries, factors), factors / size / len(space.widths) ** 0.5
+    weight = space.spread(entries, weight) * entries
     diagonal = uniform * entries * entries
     largest = np.fmax(problem.scale.largest, size)
-    problem.scale = Scale(factors, size, largest, entries, diagonal, uniform, space.spread(entries, weight) * entries)
+    problem.scale = Scale(factors, size, largest, entries, diagonal, uniform, weight, weight / diagonal)
     records["unit"] = (size * size / factors).sum(-1)
     record_point(problem)
     estimate_rounding(problem)
@@ -127,7 +128,7 @@ def estimate_rounding(problem: Problem) -> None:
     """Estimate the rounding of the cost and of the gradient at the current points, unless it has been measured."""
     space, here, records, (factors, size, *_) = problem.space, problem.here, problem.records, problem.scale
     # Projecting the Euclidean gradient leaves its rounding behind.
-    normal = space.pack(here.egrads) - here.gradient if space.euclidean else here.gradient * 0
+    normal = here.egrad - here.gradient if space.euclidean else here.gradient * 0
     pull = steepness(problem, normal, normal)
     floor = _ROUNDINGS * records["eps"] * np.sqrt(((1 + pull * factors / size) ** 2).mean(-1))
     noise = records["eps"] * (pull * size).sum(-1) + _negligible(problem)
@@ -149,7 +150,7 @@ def equilibrate(problem: Problem) -> None:
     problem.records["equilibrated"] = True
     if not space.has_flat:
         return
-    starts, x = space.widths.cumsum() - space.widths, on_host(space.pack(here.points)).astype(float)
+    starts, x = space.widths.cumsum() - space.widths, on_host(here.point).astype(float)
 
     def relative(units: np.ndarray) -> np.ndarray:
         """Over the geometric mean of each factor. An entry that is not positive and finite gets 1."""
@@ -167,7 +168,7 @@ def equilibrate(problem: Problem) -> None:
         reach = max(space.eps ** (2 / 3), 1e-8) * np.where(size > 0, size, 1).repeat(space.widths, -1)
         step, square = beside(here.gradient, units * reach * space.flat), np.zeros_like(x)
         for number in range(_SWEEP_PROBES):
-            near = problem.probe(space.retract(here.points, step * space.noise(step, number)))
+            near = problem.probe(space.retract(here.point, step * space.noise(step, number)))
             square += (on_host(near.gradient - here.gradient) * units) ** 2
         return relative(np.sqrt(square))
 
@@ -187,16 +188,16 @@ def equilibrate(problem: Problem) -> None:
 
 def _rounding(problem: Problem, number: int) -> Row:
     """A move of each entry by about a unit in its last place."""
-    x = problem.space.pack(problem.here.points)
+    x = problem.here.point
     return x * problem.space.noise(x, number) * problem.space.eps
 
 
 def measure_rounding(problem: Problem) -> None:
     """Replace the estimates of rounding by what the cost and its gradient do when the last places of x change."""
-    space, here, records = problem.space, problem.here, problem.records
-    x, noise, floor = space.pack(here.points), 0.0, 0.0
+    here, records = problem.here, problem.records
+    x, noise, floor = here.point, 0.0, 0.0
     for number in range(3):
-        near = problem.probe(space.unpack(x + 2 * _rounding(problem, number)))
+        near = problem.probe(x + 2 * _rounding(problem, number))
         noise = np.fmax(noise, abs(on_host(near.value) - records["cost"]))
         floor = np.fmax(floor, residual_between(problem, near, here))
     records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + _floor_at_origin(problem)
@@ -209,7 +210,7 @@ def has_kink(problem: Problem, within: float = 1e-5) -> np.ndarray:
     reach = np.maximum(within, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
 
     def jump(step: Row) -> np.ndarray:
-        return residual_between(problem, *(problem.probe(space.retract(here.points, s)) for s in (step, -step)))
+        return residual_between(problem, *(problem.probe(space.retract(here.point, s)) for s in (step, -step)))
 
     short = jump(step := random_step(problem, 0, reach))
     return (short > jump(30 * step) / 3) & (short > problem.records["residual"] / 10)

@@ -1,20 +1,20 @@
 """Descending again from near an answer, and comparing the two ends."""
 
 import numpy as np
-import torch
 
 from . import scaling
 from .loop import Loop
 from .problem import Iterate, Problem, Scale
-from .records import Exit, Verdict, meets_gtol
-from .rows import Row, finite
+from .records import Exit, Verdict, meets_gtol, rounding
+from .rows import Row, beside, dot, finite, on_host, where
 
 # The decrement underestimates the cost that is left to gain by up to about this factor.
 _DOUBT = 4
 # At a well-scaled point, a move of its own size gives a residual of about 1.
 _OUT_OF_SCALE = 100
-#: Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
-RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
+# Two ends are one point within a few tolerances, but within no less and no more than these shares of the move. A
+# hidden direction gets less of a random move about as rarely.
+_RETURNED = 1e-5, 1e-3
 
 
 def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
@@ -23,7 +23,7 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     first, anchor, scale = records.copy(), problem.here, problem.scale
     records["bar"] = first["cost"] - _margin(first, first)
     if step is not None:
-        problem.here = problem.probe(problem.space.retract(anchor.points, step), loop.method.second_order)
+        problem.here = problem.probe(problem.space.retract(anchor.point, step), loop.method.second_order)
         scaling.record_point(problem)
         # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
         problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
@@ -33,12 +33,11 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     records[:], problem.here, problem.scale = first, anchor, scale
     records["nfev"], records["spare_steps"] = last["nfev"], last["spare_steps"]
     change = last["cost"] - first["cost"]
-    way = problem.space.pack(end.points) - problem.space.pack(anchor.points)
+    way = end.point - anchor.point
+    if step is not None:
+        way = _less_free_phase(problem, end.point, way)
     # If both end at one point, no direction is hidden, and a difference of their costs is only the tolerance's.
-    returned = (
-        scaling.lengths(problem, way) <= first["reach"][:, None] * RETURNED[problem.space.real] * scale.sizes
-    ).all(-1)
-    change = np.where(returned & (step is not None) & np.isfinite(change), 0, change)
+    change = np.where(has_returned(problem, way) & (step is not None) & np.isfinite(change), 0, change)
     problem.on_some(~(abs(change) <= _margin(first, last)) & ~first["measured"], scaling.measure_rounding)
     margin = _margin(records, last)
     lower, cut_short = change < -margin, np.isin(last["exit"], (Exit.MAX_ITER, Exit.MAX_TIME, Exit.STOPPED))
@@ -54,6 +53,37 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     problem.on_some(lower & ~spent, adopt, last, end._replace(hessian=None), end_scale)
     records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
     return way
+
+
+def has_returned(problem: Problem, way: Row) -> np.ndarray:
+    """Whether a descent that ended `way` from the current point undid its whole move."""
+    records, (least, most) = problem.records, _RETURNED
+    least = most if problem.space.eps > 1e-9 else least
+    near = (_DOUBT * records["tol"]).clip(least * records["reach"], most * records["reach"])
+    return (scaling.lengths(problem, way) <= near[:, None] * problem.scale.sizes).all(-1)
+
+
+def _less_free_phase(problem: Problem, end: Row, way: Row) -> Row:
+    """`way` without its turn of the global phase, if that is all of it and the cost ignores it, as most do."""
+    space, anchor = problem.space, problem.here.point
+    if not (space.has_flat and (apart := ~has_returned(problem, way)).any()):
+        return way
+    across = space.times_i(end)
+    cos, sin = -dot(anchor, space.times_i(across)), dot(anchor, across)
+    length = (cos * cos + sin * sin) ** 0.5
+    rest = space.turned(end, cos / length, sin / length) - anchor
+    problem.records["phase_free"] = turned = apart & has_returned(problem, rest)
+    problem.on_some(turned, _try_another_phase)
+    return where(beside(way, problem.records["phase_free"][:, None]) > 0, rest, way)
+
+
+def _try_another_phase(problem: Problem) -> None:
+    space, records = problem.space, problem.records
+    turned = space.turned(problem.here.point, np.cos(1).item(), np.sin(1).item())
+    other = problem.probe(space.pack(space.product.projx(space.unpack(turned))))
+    slope = np.sqrt(records["decrement"] * records["unit"])
+    same = abs(on_host(other.value) - records["cost"]) <= rounding(records) + 4 * records["eps"] * slope
+    records["phase_free"] = same & has_returned(problem, other.point - turned)
 
 
 def _margin(first: np.ndarray, last: np.ndarray) -> np.ndarray:

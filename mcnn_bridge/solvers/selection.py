@@ -24,7 +24,8 @@ def generic_points(posed: Posed) -> Stacks:
     row = space.pack(posed.points)
     sizes = space.norms(row, row) / np.sqrt(space.widths)
     shares = np.random.default_rng(0).uniform(0.05, 0.1, sizes.shape)
-    return space.retract(posed.points, space.noise(row, 0) * space.spread(row, shares * np.where(sizes > 0, sizes, 1)))
+    step = space.noise(row, 0) * space.spread(row, shares * np.where(sizes > 0, sizes, 1))
+    return space.unpack(space.retract(row, step))
 
 
 def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) -> bool:
@@ -69,7 +70,7 @@ def require_independent(objective: Objective, points: Stacks) -> None:
         moving = (numbers >> bit) % 2 == 1
         step = space.noise(row, 1) * space.spread(row, moving[:, None] * np.where(sizes > 0, sizes, 1) / 10)
         still = np.flatnonzero(~moving)
-        moved = put(list(space.retract(points, step)), still, take(list(points), still))
+        moved = put(list(space.unpack(space.retract(row, step))), still, take(list(points), still))
         if not agree(objective.value(moved).reshape(-1)[still], before[still]).all():
             raise ValueError(
                 "The cost of one problem depends on the point of another; "

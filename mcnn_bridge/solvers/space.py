@@ -1,19 +1,19 @@
-"""A product of manifolds, with points as tensors and tangent vectors as rows."""
+"""A product of manifolds, with its points and tangent vectors as rows."""
 
 import copy
 import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..manifolds import ComplexCircle, Product, Stacks
+from .._linalg import as_shaped, entries
+from ..manifolds import Manifold, Product, Stacks
 from .rows import Row, beside, library, on_host
-from .sphere_kernels import Spheres, circle_curvature
 
 
 class Space:
@@ -29,8 +29,6 @@ class Space:
         self.eps = torch.finfo(self.real).eps
         shapes, counts = product.stack_shapes(), list(map(len, product.members))
         self._shapes = [(-1,) * batched + shape for shape in shapes]
-        self._dtypes = [np.dtype(str(dtype).removeprefix("torch.")) for dtype in product.dtypes]
-        self._real = np.dtype(str(self.real).removeprefix("torch."))
         self._widths = [math.prod(s) * (1 + dtype.is_complex) for s, dtype in zip(shapes, product.dtypes, strict=True)]
         self._blocks = [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(self._widths, initial=0))]
         self.width = sum(self._widths)
@@ -39,7 +37,9 @@ class Space:
         self._starts = self.widths.cumsum() - self.widths
         #: Which entries of a row are free, and so may each have a unit of their own.
         self.flat = np.repeat([manifold.flat for manifold in product.manifolds], self._widths)
-        self._spheres = Spheres.of(product) if self.on_cpu else None
+        kernels = [m.cpu_kernel(s) for m, s in zip(product.manifolds, shapes, strict=True)] if self.on_cpu else [None]
+        self._kernels: list[Any] = [] if None in kernels else kernels
+        self._curves_entries = any(type(m).entry_curvature is not Manifold.entry_curvature for m in product.manifolds)
         self._free = bool(self.flat.all())
         self.has_flat = bool(self.flat.any())
 
@@ -51,78 +51,79 @@ class Space:
     def pack(self, tensors: Stacks) -> Row:
         """Tensors as a row, which may share their memory."""
         if self.on_cpu:
-            blocks = list(map(self._block, tensors, self._widths))
+            blocks = list(map(entries, tensors, self._widths))
             return np.concatenate(blocks, -1) if blocks[1:] else blocks[0]
         parts = [torch.view_as_real(each.resolve_conj()) if each.is_complex() else each for each in tensors]
         rows = [part.reshape(-1, width) for part, width in zip(parts, self._widths, strict=True)]
         return torch.cat(rows, -1) if rows[1:] else rows[0]
 
-    def _block(self, tensor: Tensor, width: int) -> np.ndarray:
-        # Forcing takes three times as long, and is seldom needed.
-        lazy = tensor.is_conj() or tensor.is_neg() or tensor.requires_grad
-        return tensor.numpy(force=lazy).ravel().view(self._real).reshape(-1, width)
-
     def unpack(self, row: Row) -> Stacks:
         """The inverse of `pack`. Axes before the problems' stay in front."""
         # A stack may start at an odd offset, where complex numbers are misaligned. The product copies it.
         blocks = [row[..., block] * 1 for block in self._blocks] if self._blocks[1:] else [row]
-        front = tuple(row.shape[:-2])
-        if self.on_cpu:
-            return [
-                torch.from_numpy(block.ravel().view(dtype).reshape(front + shape))
-                for block, dtype, shape in zip(blocks, self._dtypes, self._shapes, strict=True)
-            ]
-        return [
-            torch.view_as_complex(block.reshape(*front, *shape, 2))
-            if dtype.kind == "c"
-            else block.reshape(front + shape)
-            for block, dtype, shape in zip(blocks, self._dtypes, self._shapes, strict=True)
-        ]
+        shapes = self._shapes if row.ndim == 2 else [(*row.shape[:-2], *shape) for shape in self._shapes]
+        return list(map(as_shaped if self.on_cpu else _shaped, blocks, self.product.dtypes, shapes))
 
-    def _at(self, operation: Callable[..., Stacks], row: Row, *points: Stacks) -> Row:
-        vectors = self.unpack(row)
+    def _at(self, operation: Callable[..., Stacks], row: Row, *points: Row) -> Row:
+        vectors, stacks = self.unpack(row), map(self.unpack, points)
         if row.ndim == 2:
-            return self.pack(operation(*points, vectors))
-        repeated = [[x.expand_as(u) for x, u in zip(each, vectors, strict=True)] for each in points]
+            return self.pack(operation(*stacks, vectors))
+        repeated = [[x.expand_as(u) for x, u in zip(each, vectors, strict=True)] for each in stacks]
         return self.pack(operation(*repeated, vectors)).reshape(row.shape)
 
-    def retract(self, points: Stacks, step: Row) -> Stacks:
-        """The points after the tangent part of `step`."""
-        if self._spheres:
-            return self.unpack(self._spheres.retract(self.pack(points), step))
-        return self.product.retract(points, self.unpack(step))
+    def _by_kernels(self, name: str, point: np.ndarray, row: np.ndarray) -> np.ndarray:
+        if not self._kernels[1:]:
+            return getattr(self._kernels[0], name)(point, np.ascontiguousarray(row))
+        result = np.zeros_like(point)
+        for kernel, block in zip(self._kernels, self._blocks, strict=True):
+            if operation := getattr(kernel, name, None):
+                result[:, block] = operation(point[:, block].copy(), row[:, block].copy())
+        return result
 
-    def project(self, points: Stacks, row: Row) -> Row:
-        if self._spheres:
-            return self._spheres.project(self.pack(points), row)
-        return row if self._free else self._at(self.product.proju, row, points)
+    def retract(self, point: Row, step: Row) -> Row:
+        """The point after the tangent part of `step`."""
+        if self._kernels:
+            return self._by_kernels("retract", point, step)
+        return self._at(self.product.retract, step, point)
 
-    def gradient(self, points: Stacks, egrads: Stacks) -> Row:
+    def project(self, point: Row, row: Row) -> Row:
+        if self._free:
+            return row
+        return self._by_kernels("project", point, row) if self._kernels else self._at(self.product.proju, row, point)
+
+    def gradient(self, point: Row, egrad: Row) -> Row:
         """The Riemannian gradient, as a vector."""
-        if self._spheres or self._free:
-            return self.project(points, self.pack(egrads))
-        return self.pack(self.product.egrad2rgrad(points, egrads))
+        if self._kernels or self._free:
+            return self.project(point, egrad)
+        return self._at(self.product.egrad2rgrad, egrad, point)
 
-    def transport(self, start: Stacks, end: Stacks, vector: Row) -> Row:
-        if self._spheres:
-            return self.project(end, vector)
-        return self._at(self.product.transp, vector, start, end)
+    def transport(self, start: Row, end: Row, vector: Row) -> Row:
+        return self.project(end, vector) if self._kernels else self._at(self.product.transp, vector, start, end)
 
-    def covector(self, points: Stacks, vector: Row) -> Row:
-        return vector if self.euclidean else self._at(self.product.lower, vector, points)
+    def covector(self, point: Row, vector: Row) -> Row:
+        return vector if self.euclidean else self._at(self.product.lower, vector, point)
 
-    def vector(self, points: Stacks, covector: Row) -> Row:
-        return covector if self.euclidean else self._at(self.product.egrad2rgrad, covector, points)
+    def vector(self, point: Row, covector: Row) -> Row:
+        return covector if self.euclidean else self._at(self.product.egrad2rgrad, covector, point)
 
-    def entry_curvature(self, points: Stacks, egrads: Stacks) -> Row | None:
+    def entry_curvature(self, point: Row, egrad: Row) -> Row | None:
         """The curvature that the constraints add at each entry, if any manifold knows it."""
-        if self._spheres and type(self.product.manifolds[0]) is ComplexCircle:
-            return circle_curvature(self.pack(points), self.pack(egrads), self._spheres.radius)
-        found = [m.entry_curvature(*each) for m, *each in zip(self.product.manifolds, points, egrads, strict=True)]
-        if all(each is None for each in found):
+        if not self._curves_entries:
             return None
-        pairs = zip(found, points, strict=True)
-        return self.pack([torch.zeros_like(x) if each is None else torch.complex(each, each) for each, x in pairs])
+        if self._kernels:
+            return self._by_kernels("entry_curvature", point, egrad)
+        triples = zip(self.product.manifolds, self.unpack(point), self.unpack(egrad), strict=True)
+        found = [(manifold.entry_curvature(x, egrad), x) for manifold, x, egrad in triples]
+        return self.pack([torch.zeros_like(x) if each is None else torch.complex(each, each) for each, x in found])
+
+    def times_i(self, row: Row) -> Row:
+        """The complex factors' part of `row`, times i."""
+        return self.pack([x * (1j if x.is_complex() else 0) for x in self.unpack(row)])
+
+    def turned(self, row: Row, cos: Row, sin: Row) -> Row:
+        """`row`, with its complex factors multiplied by cos + i sin."""
+        across = self.times_i(row)
+        return row + self.times_i(across) * (1 - cos) + across * sin
 
     def norms(self, covector: Row, vector: Row) -> np.ndarray:
         """The length within each factor, from both forms of a row. Double precision keeps the squares safe."""
@@ -139,6 +140,10 @@ class Space:
     def noise(self, like: Row, number: int) -> Row:
         """A random row, the same for every problem and on every call. Each `number` gives another."""
         return library(like).ones_like(like) * beside(like, _noise(self.width, number))
+
+
+def _shaped(block: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    return torch.view_as_complex(block.reshape(*shape, 2)) if dtype.is_complex else block.reshape(shape)
 
 
 @functools.lru_cache(maxsize=8)

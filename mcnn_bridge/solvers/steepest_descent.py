@@ -42,4 +42,4 @@ class SteepestDescent(LineSearchMethod):
         length = finite(2 * self.optimism * ruling.factor / -dot(gradient, direction))
         # After a steep fall the parabola suggests far too much.
         longest = _MAX_GROWTH * abs(dot(moved, moved) / dot(direction, direction)) ** 0.5
-        return Search(direction * where(length > longest, longest, length), state.gamma)
+        return Search(direction * where(length > longest, longest, length))

@@ -96,7 +96,7 @@ def advance(records: Any, trials: Any, orders: Any) -> int:
         else:
             p.accepted, p.factor = False, 0
         going = p.exit == Exit.RUNNING.value
-        orders[index, 0], orders[index, 1], orders[index, 2] = p.accepted, p.factor, going
+        orders[0, index, 0], orders[1, index, 0], orders[2, index, 0] = p.accepted, p.factor, going
         running += going
     return running
 

@@ -1,7 +1,7 @@
 """The trust-region subproblem, by the truncated conjugate gradients of Steihaug and Toint.
 
 It is algorithm 11 of Absil, Mahony and Sepulchre (2008), in the norm of the preconditioner. Each problem's numbers stay
-beside the rows, and an inner step reads only whether any problem goes on.
+beside the rows, and an inner step reads only which problems go on.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .rows import Row, dot, finite, library, where
+from .rows import Row, dot, finite, library, on_host, where
 
 
 class ModelStep(NamedTuple):
@@ -17,8 +17,8 @@ class ModelStep(NamedTuple):
     #: The change of cost that the model predicts, and the length of the step.
     predicted: Row
     length: Row
-    #: Whether the Hessian gave a product that is not finite.
-    broken: Row
+    #: Whether the Hessian gave a product that is not finite; None if it never did.
+    broken: Row | None
 
 
 def truncated_cg(
@@ -52,10 +52,11 @@ def truncated_cg(
         preconditioned = precondition(residual)
         before, square = square, dot(residual, preconditioned)
         busy = busy & inside & (square > enough)
-        if not busy.any():
+        going, failed = map(np.any, on_host(library(busy).stack([busy, broken])))
+        if not going:
             break
         beta = where(busy, square / before, 0)
         overlap = beta * (overlap + length * direction_square)
         direction, direction_square = direction * beta - preconditioned, square + beta * beta * direction_square
 
-    return ModelStep(step, dot(step, gradient + residual) / 2, step_square**0.5, broken)
+    return ModelStep(step, dot(step, gradient + residual) / 2, step_square**0.5, broken if failed else None)

@@ -16,7 +16,7 @@ from .method import Method, Ruling
 from .problem import Iterate, Problem
 from .rows import Row, beside, dot, library, where
 from .stopping import cost_change, is_contradicted
-from .truncated_cg import truncated_cg
+from .truncated_cg import ModelStep, truncated_cg
 
 _ACCEPT, _POOR, _GOOD = 0.1, 0.25, 0.75
 # The book doubles. A start near the origin of a flat space may need many decades, and this saves half of the steps.
@@ -74,14 +74,14 @@ class TrustRegions(Method):
         residual = abs(dot(gradient * weight, problem.here.vector * weight)) ** 0.5
         share = library(goal).maximum(residual, goal / residual).clip(0, _KAPPA)
         # The Hessian cannot undo what rounding left of the normal part, and the inner solve would chase it.
-        gradient = problem.space.project(problem.here.points, gradient) if problem.space.euclidean else gradient
+        gradient = problem.space.project(problem.here.point, gradient) if problem.space.euclidean else gradient
         steps = self.max_inner or min(10 * problem.space.width, 1000)
         found = truncated_cg(gradient, problem.hessian(), precondition, radius, share, steps)
-        if found.broken.any():
+        if found.broken is not None:
             again = truncated_cg(
                 gradient, problem.hessian_by_differences(), precondition, radius * found.broken, share, steps
             )
-            found = type(found)(*(where(found.broken, a, b) for a, b in zip(again, found, strict=True)))
+            found = ModelStep(*(where(found.broken, a, b) for a, b in zip(again[:3], found[:3], strict=True)), None)  # type: ignore[call-arg]
         return Region(found.step, library(gradient).concatenate([found.predicted, found.length, radius], -1), goal)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import mcnn_bridge as mcnn
+from mcnn_bridge._kernels import Frames
 from mcnn_bridge.bridge import CATALOGUE, Outcome, build_problem, compare, load_reports, save_reports
 from mcnn_bridge.bridge.catalogue import Recipe, from_recipe
 from mcnn_bridge.bridge.contenders import CONTENDERS, Contender, Trace
@@ -53,11 +54,21 @@ def test_each_manifold_has_two_problems():
         ("invariant-subspace", mcnn.ComplexStiefel, "_projx", lambda self, x: x / x.norm(dim=0)),
         ("phase-alignment", mcnn.ComplexCircle, "_proju", lambda self, x, u: u - (x * u).real * x),
         ("least-squares", mcnn.ComplexEuclid, "_proju", lambda self, x, u: u.conj()),
+        ("procrustes", mcnn.ComplexStiefel, "cpu_kernel", lambda self, shape: Frames(*shape[-2:], span=True)),
     ],
-    ids=["dropped conjugate", "wrong projection", "wrong retraction", "circle conjugate", "conjugate gradient"],
+    ids=[
+        "dropped conjugate",
+        "wrong projection",
+        "wrong retraction",
+        "circle conjugate",
+        "conjugate gradient",
+        "kernel",
+    ],
 )
 def test_a_fault_in_the_geometry_is_reported(monkeypatch, name, kind, method, fault):
     problem = build_problem(name, size=6)
+    # A kernel would stand in for the definition.
+    monkeypatch.setattr(kind, "cpu_kernel", lambda self, shape: None)
     monkeypatch.setattr(kind, method, fault)
     report = compare(problem, FEW)
     assert not report.agree

@@ -10,16 +10,13 @@ import torch
 
 import mcnn_bridge as mcnn
 from mcnn_bridge import Status
-from mcnn_bridge.manifolds import Product
 from mcnn_bridge.solvers import (
     LBFGS,
     METHODS,
     BarzilaiBorwein,
     ConjugateGradient,
-    Space,
     SteepestDescent,
     TrustRegions,
-    kernels,
 )
 from tests.support import C128, array, close, energy, normal, plain
 
@@ -135,22 +132,6 @@ def test_lbfgs_is_bfgs_while_its_memory_lasts():
         close(step / np.linalg.norm(step), expected / np.linalg.norm(expected), 1e-8)
 
 
-@pytest.mark.cpu_only
-def test_each_kernel_is_its_definition(dtype):
-    real = dtype.to_real()
-    rows = [torch.rand(5, 14, dtype=real) + 0.5 for _ in range(8)]
-    close(kernels.measure(*map(array, rows)), kernels.measure(*rows), 1e-5)
-    rings = [torch.zeros(shape, dtype=real) for shape in ((7, 3, 14), (7, 3, 14), (7, 3))] + [torch.zeros(7).long()]
-    twins, slots = [array(each).copy() for each in rings], torch.tensor([6, 0, 2, 3, 5])
-    for _ in range(6):
-        s = torch.randn(5, 14, dtype=real)
-        pair = [s, s * rows[1], (s * s * rows[1]).sum(1, True) * (torch.rand(5, 1) > 0.3)]
-        kernels.remember(*rings, slots, *pair)
-        kernels.remember(*twins, *map(array, (slots, *pair)))
-        found = kernels.two_loops(*twins, array(slots), array(rows[0]), lambda rest: rest * array(rows[2]))
-        close(found, kernels.two_loops(*rings, slots, rows[0], lambda rest: rest * rows[2]))
-
-
 @pytest.mark.parametrize(
     ("method", "steps", "evaluations"),
     [("lbfgs", 48, 90), ("barzilai-borwein", 48, 90), ("trust-regions", 12, 32), ("conjugate-gradient", 130, 400)],
@@ -218,17 +199,6 @@ def test_a_wrong_gradient_is_named_soon(method, mistake):
     assert result.status == Status.STALLED and "check_gradient" in result.message and result.nfev < 600
 
 
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("manifold", [mcnn.ComplexCircle(2), mcnn.ComplexSphere(1, 3), mcnn.ComplexSphere()], ids=repr)
-def test_the_sphere_s_kernels_are_its_definition(manifold, dtype):
-    x, w = plain(manifold.random(5, 3, 4, dtype=dtype)), normal(5, 3, 4, dtype=dtype)
-    space = Space(Product([manifold], [x], 1), True, x)
-    close(space.unpack(space.gradient([x], [w]))[0], manifold.proju(x, w))
-    close(space.retract([x], space.pack([w]))[0], manifold.retr(x, manifold.proju(x, w)))
-    if (expected := manifold.entry_curvature(x, w)) is not None:
-        close(space.unpack(space.entry_curvature([x], [w]))[0], expected * (1 + 1j))
-
-
 def test_without_confirmation_the_same_answer_costs_less():
     a, x0 = hermitian(np.arange(8.0)), normal(8)
     careful, quick = (mcnn.minimize(form(a), x0, SPHERE, confirm=each) for each in (True, False))
@@ -262,6 +232,7 @@ def test_a_batch_of_several_axes(method, in_closure):
 
 def test_equal_factors_cost_the_calls_of_one(monkeypatch):
     targets, calls, stiefel = normal(100, 3, 2), [], mcnn.ComplexStiefel()
+    monkeypatch.setattr(mcnn.ComplexStiefel, "cpu_kernel", lambda m, shape: None)
     monkeypatch.setattr(
         mcnn.ComplexStiefel, "retract", lambda m, x, u: calls.append(x.shape) or m.retr(x, m.proju(x, u))
     )

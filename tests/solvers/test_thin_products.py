@@ -1,0 +1,108 @@
+"""What stands in for torch's product equals it, to every order, and only where it is the faster."""
+
+import operator
+
+import numpy as np
+import pytest
+import torch
+
+import mcnn_bridge as mcnn
+from mcnn_bridge.solvers import thin_products
+from mcnn_bridge.solvers.thin_products import ThinProducts
+from tests.support import C64, C128, close, energy, normal
+
+pytestmark = pytest.mark.cpu_only
+VIEWS = {
+    "plain": lambda x: x,
+    "conjugate": torch.conj,
+    "by columns": lambda x: x.mH.contiguous().mH if x.dim() > 1 else x,
+    "sliced": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
+    "strided": lambda x: torch.stack([x, x], -1)[..., 0],
+}
+SHAPES = [((3, 4), (4,)), ((4,), (4, 3)), ((3, 4), (4, 2)), ((2, 1, 4), (2, 4, 3)), ((2, 2, 5, 3), (2, 2, 3, 1))]
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    monkeypatch.setattr(thin_products, "_LEAST_WORK", 1)
+
+
+def is_substituted(result):
+    node = result.grad_fn
+    return "ThinProduct" in node.name() + node.next_functions[0][0].name()
+
+
+def substituted(a, b, multiply=operator.matmul):
+    with ThinProducts():
+        return multiply(a, b)
+
+
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+@pytest.mark.parametrize("left", VIEWS)
+@pytest.mark.parametrize("right", ["plain", "conjugate", "by columns"])
+def test_three_orders_of_derivatives_are_torch_s(shapes, left, right, dtype, any_size):
+    leaves = [(normal(*shape, dtype=dtype) / 3).requires_grad_() for shape in shapes]
+
+    def orders(multiply):
+        found = [result := multiply(VIEWS[left](leaves[0]), VIEWS[right](leaves[1]))]
+        value = (result * result.conj() * result).real.sum()
+        for last in (False, False, True):
+            found += (gradients := torch.autograd.grad(value, leaves, create_graph=not last))
+            value = sum((each * each.conj() + each).real.sum() for each in gradients) / 10
+        return found
+
+    ours = orders(substituted)
+    assert is_substituted(ours[0]) == (left != "strided")
+    for found, expected in zip(ours, orders(torch.matmul), strict=True):
+        close(found / expected.abs().max(), expected / expected.abs().max())
+
+
+def test_batched_and_forward_derivatives_and_torch_func(any_size):
+    a, b = normal(2, 3, 4).requires_grad_(), normal(2, 4, 1).requires_grad_()
+    options = {"check_batched_grad": True, "check_forward_ad": True}
+    assert torch.autograd.gradcheck(substituted, (a, b), **options)
+    close(torch.func.grad(lambda b: energy(substituted(a, b)))(b), 2 * a.mH @ a @ b)
+    close(torch.func.vmap(substituted)(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "dtype", "expected"),
+    [
+        ((600, 600), (600,), C64, True),
+        ((100, 32, 16), (100, 16, 8), C128, True),
+        ((100, 32, 16), (100, 16, 8), C64, False),
+        ((16, 16), (16,), C128, False),
+        ((100, 100), (100, 100), C128, False),
+        ((600, 600), (600,), torch.float64, False),
+        ((40, 40), (100, 40, 1), C128, False),
+    ],
+)
+def test_it_steps_aside_where_torch_is_as_fast(left, right, dtype, expected):
+    product = substituted(normal(*left, dtype=dtype), normal(*right, dtype=dtype).requires_grad_())
+    assert ("ThinProduct" in str([product.grad_fn, product.grad_fn.next_functions])) == expected
+
+
+@pytest.mark.parametrize(
+    ("multiply", "a", "b"),
+    [
+        (torch.matmul, (3, 4), (5, 1)),
+        (torch.mm, (2, 3, 4), (2, 4, 1)),
+        (torch.bmm, (3, 4), (4, 1)),
+        (torch.mv, (3, 4), (4, 1)),
+    ],
+)
+def test_torch_s_errors_stand(multiply, a, b, any_size):
+    with pytest.raises(RuntimeError, match=r"must be|cannot be|expected|Expected"):
+        substituted(normal(*a), normal(*b), multiply)
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
+@pytest.mark.parametrize("batch", [(), (30,)])
+def test_minimize_uses_it(method, batch, monkeypatch):
+    a, calls, multiply = normal(*batch, *[30 if batch else 150] * 2), [], np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *factors, out: calls.append(1) or multiply(*factors, out=out))
+    result = mcnn.minimize(
+        lambda x, a: -(a @ x).abs().square().sum((-2, -1)), a[..., :1], mcnn.ComplexSphere(), args=(a,), method=method
+    )
+    close(-result.fun, torch.linalg.svdvals(a)[..., 0] ** 2)
+    assert len(calls) > 40
