@@ -28,6 +28,15 @@ def device(request):
             yield chosen
 
 
+@pytest.fixture(params=["own branches", "device branches"])
+def branches(request, monkeypatch, device):
+    """The suite's core runs once more with what the code does off the CPU, so that no GPU is needed to reach it."""
+    if request.param == "device branches":
+        if device.type != "cpu":
+            pytest.skip("these are the device's own")
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+
+
 @pytest.fixture(params=[torch.complex64, torch.complex128], ids=["complex64", "complex128"])
 def dtype(request):
     return request.param

@@ -13,6 +13,8 @@ import mcnn_bridge as mcnn
 from mcnn_bridge.manifolds import KernelView
 from tests.support import C128, close, plain
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 MATRICES = [(5, 3), (3, 3), (2, 4)]
 CASES = [
     (mcnn.ComplexEuclid(), (4,)),

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import mcnn_bridge as mcnn
 from tests.support import C64, C128, array, close, largest_tensor, normal, orthonormality_error, plain, svd_polar
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 CIRCLE, SPHERE, STIEFEL = mcnn.ComplexCircle(), mcnn.ComplexSphere(ndim=1), mcnn.ComplexStiefel()
 
 

@@ -4,6 +4,8 @@ import torch
 import mcnn_bridge as mcnn
 from tests.support import C64, C128, close, energy, normal, orthonormality_error, train
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 CONVS = {
     1: (mcnn.ManifoldConv1d, torch.nn.Conv1d),
     2: (mcnn.ManifoldConv, torch.nn.Conv2d),

@@ -10,6 +10,8 @@ import torch
 from mcnn_bridge import nn
 from tests.support import C64, C128, array, close, energy, normal, train
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 MODES = list(itertools.product([True, False], [True, False], [0.3, None]))
 KINDS = {2: nn.ComplexBatchNorm1d, 3: nn.ComplexBatchNorm1d, 4: nn.ComplexBatchNorm2d, 5: nn.ComplexBatchNorm3d}
 

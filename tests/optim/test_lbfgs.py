@@ -8,6 +8,8 @@ import torch
 import mcnn_bridge as mcnn
 from tests.support import C128, close, energy, normal, plain, svd_polar
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 
 class Model(torch.nn.Module):
     """Its loss is least at the polar factor of the target, and at 1 for each other parameter."""

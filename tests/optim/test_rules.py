@@ -7,6 +7,8 @@ import torch
 import mcnn_bridge as mcnn
 from tests.support import C64, C128, OPTIMIZERS, array, close, energy, normal, plain, svd_polar, train
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 SGD, ADAGRAD, RMSPROP, ADAM = OPTIMIZERS
 VARIANTS = [
     (SGD, {}),

@@ -7,6 +7,8 @@ import torch
 import mcnn_bridge as mcnn
 from tests.support import C128, OPTIMIZERS, close, energy, normal, plain, train
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 every_optimizer = pytest.mark.parametrize("kind", OPTIMIZERS)
 MANIFOLDS = [
     mcnn.ComplexEuclid(),

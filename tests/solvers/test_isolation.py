@@ -10,6 +10,8 @@ from mcnn_bridge import Status
 from mcnn_bridge.solvers import METHODS
 from tests.support import C128, close, energy, normal
 
+pytestmark = pytest.mark.usefixtures("branches")
+
 SPHERE, EUCLID = mcnn.ComplexSphere(ndim=1), mcnn.ComplexEuclid()
 
 
