@@ -5,10 +5,13 @@ solves one problem after another, so it is timed on a sample of them and scaled.
 """
 
 import argparse
+import ctypes
 import functools
 import itertools
+import re
 import time
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import torch
 from tqdm import tqdm
@@ -16,7 +19,7 @@ from tqdm import tqdm
 from mcnn_bridge.solvers import METHODS
 
 from .batch import Batch
-from .harness import peak_megabytes, publish, race, summarise
+from .harness import publish, race, summarise
 from .problem_families import CASES, FAMILIES
 
 SOLVERS = ["SteepestDescent", "ConjugateGradient", "TrustRegions"]
@@ -93,13 +96,33 @@ def among_methods(name, shape, count):
 
 
 def growth(name, shape, count):
+    """It reads Linux's record of the process's peak memory, so each case needs a process of its own."""
+
+    def resident(field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+    def peak(call):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before, result = resident("VmRSS"), call()
+        return resident("VmHWM") - before, result
+
+    Batch(name, shape, 1000).ours()
     batch = Batch(name, shape, count)
-    seconds = race({"ours": batch.ours}, rounds=1 if count > 10_000 else 3, warm_up=False)["ours"]
-    # The solver's rows are NumPy arrays, which only tracemalloc sees.
-    tracemalloc.start()
-    memory = peak_megabytes(batch.ours) + tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
-    return {"problem": name, "count": count, "µs each": 1e6 * seconds / count, "kB each": 1e3 * memory / count}
+    one_call, _ = peak(lambda: batch.cost(*(x.clone().requires_grad_() for x in batch.x0), *batch.data))
+    start = time.perf_counter()
+    memory, result = peak(batch.result)
+    seconds = time.perf_counter() - start
+    answers = (sum(x.nbytes for x in result.x) + result.history.nbytes) / 1e6
+    return {
+        "problem": name,
+        "count": count,
+        "µs each": 1e6 * seconds / count,
+        "inputs, MB": sum(each.nbytes for each in (*batch.x0, *batch.data)) / 1e6,
+        "x and history, MB": answers,
+        "peak beyond the inputs, MB": memory,
+        "one call of the cost, MB": one_call,
+    }
 
 
 def main():
@@ -114,14 +137,17 @@ def main():
         rows = [against_pymanopt(*case, options.sample) for case in tqdm(cases + LARGE, disable=None)]
         publish("minimize_pymanopt", rows)
         for column in ("batch", "batch, default tol", "batch by hand", "one, torch", "one, autograd"):
-            summarise(column, (row[column] for row in rows if row[column]))
+            if ratios := [row[column] for row in rows if row[column]]:
+                summarise(column, ratios)
     if "methods" in options.part:
         publish("minimize_methods", rows := [among_methods(*case) for case in tqdm(cases, disable=None)])
         for method in METHODS:
             summarise(f"time of {method} over lbfgs", (row[method] for row in rows))
     if "growth" in options.part:
         sizes = itertools.product(["surface gain", "orthonormal fit"], [1000, 10_000, 100_000])
-        publish("minimize_growth", [growth(name, FAMILIES[name].shapes[0], count) for name, count in sizes])
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            rows = [pool.submit(growth, name, FAMILIES[name].shapes[0], count).result() for name, count in sizes]
+        publish("minimize_growth", rows)
 
 
 if __name__ == "__main__":
