@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_REORDERED = {"reassoc", "contract", "nsz"}
 
 
 def _compiled(function: Function, **options: Any) -> Any:
-    options |= {"nogil": True, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:
@@ -22,6 +24,16 @@ def rule(function: Function) -> Function:
     return _compiled(function)
 
 
+def rule_part(function: Function) -> Function:
+    """A part of rules. It gets no entry from Python, which would take longer to compile than the part itself."""
+    return register_jitable(error_model="numpy", forceinline=True)(function)
+
+
+def kernel_part(function: Function) -> Function:
+    """The same for kernels."""
+    return register_jitable(error_model="numpy", forceinline=True, fastmath=_REORDERED)(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile a loop over entries. Its sums may be reordered, which lets them use vector instructions."""
-    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compiled(function, fastmath=_REORDERED)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._jit import kernel
+from .._jit import kernel, kernel_part
 from .._linalg import polar_factor
 
 # The Taylor series of (1 + e)^(-1/2), as far as one round takes it.
@@ -42,12 +42,12 @@ class Frames(NamedTuple):
             y[left] = polar_factor(torch.from_numpy(y[left])).numpy(force=True)
 
 
-@kernel
+@kernel_part
 def _times(a: Any, b: Any, out: Any) -> None:
     np.dot(a, b, out)
 
 
-@kernel
+@kernel_part
 def _small_product(x: Any, u: Any, adjoint: Any, out: Any) -> None:
     """XᴴU for a tall X, else UXᴴ."""
     for i in range(x.shape[0]):
@@ -57,7 +57,7 @@ def _small_product(x: Any, u: Any, adjoint: Any, out: Any) -> None:
     _times(first, second, out)
 
 
-@kernel
+@kernel_part
 def _times_small(x: Any, small: Any, out: Any) -> None:
     """XS for a tall X, else SX."""
     first, second = (x, small) if x.shape[0] > x.shape[1] else (small, x)

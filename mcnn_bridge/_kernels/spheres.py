@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._jit import kernel, rule
+from .._jit import kernel, rule, rule_part
 
 
 class Circles(NamedTuple):
@@ -98,7 +98,7 @@ def _move_on_spheres(x: Any, u: Any, scale: float, width: int, radius: float, re
                 end[i] *= factor
 
 
-@rule
+@rule_part
 def _rescale(point: Any) -> float:
     """Divide by the largest entry, and return the sum of squares. Zero becomes the constant one."""
     largest = square = 0.0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._jit import rule
+from .._jit import rule, rule_part
 from . import kernels
 from .method import Method, Ruling
 from .problem import Iterate, Problem
@@ -27,12 +27,12 @@ _LONGEST_FLAT = 1e6
 _LONGEST_ON_FACTORS = 0.5
 
 
-@rule
+@rule_part
 def _decreases(p: Any, trial: Any) -> bool:
     return math.isfinite(trial.cost + trial.end_slope) and cost_change(p, trial) <= C1 * trial.slope
 
 
-@rule
+@rule_part
 def _is_lost(p: Any, trial: Any) -> bool:
     """Whether no step along this direction can be expected to lower the cost."""
     too_short = p.attempts >= _PATIENCE and trial.length <= p.eps**2 * p.unit
@@ -80,7 +80,7 @@ def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
         p.attempts += 1
 
 
-@rule
+@rule_part
 def _extrapolated(p: Any, trial: Any, bounded: bool) -> float:
     """Where the secant of the slopes vanishes, within a limit that grows with each attempt."""
     limit = 10.0 * min(p.attempts + 1, 10) ** 2
@@ -90,7 +90,7 @@ def _extrapolated(p: Any, trial: Any, bounded: bool) -> float:
     return max(1.1, min(secant, limit))
 
 
-@rule
+@rule_part
 def _interpolated(p: Any) -> float:
     width, rise = p.high - p.low, p.high_change - p.low_change
     by_slopes = width * (p.low_slope + p.high_slope) / 2

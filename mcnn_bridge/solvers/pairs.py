@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._jit import kernel
+from .._jit import kernel, kernel_part
 from .kernels import Diagonal
 from .line_search import secant
 from .rows import Row, library, where
@@ -166,7 +166,7 @@ def _loops(
         _loop(read, added, curvatures, rings, slots[b], rest, weights, b, first)
 
 
-@kernel
+@kernel_part
 def _loop(
     read: Any, added: Any, curvatures: Any, rings: Any, slot: int, rest: Any, weights: Any, b: int, first: Any
 ) -> None:

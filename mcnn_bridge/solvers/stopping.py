@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._jit import rule
+from .._jit import rule, rule_part
 from .records import Exit
 
 TOLERANCES = {torch.float32: 2e-6, torch.float64: 1e-9}
@@ -30,25 +30,25 @@ _AT_ROUNDING = 20
 _VISIBLE = 100
 
 
-@rule
+@rule_part
 def _is_hidden(p: Any, trial: Any) -> bool:
     noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise
     return abs(trial.cost - p.cost) <= noise
 
 
-@rule
+@rule_part
 def cost_change(p: Any, trial: Any) -> float:
     """The change of cost over a step. Where rounding hides it, the slopes at both ends still give it."""
     return (trial.slope + trial.end_slope) / 2 if _is_hidden(p, trial) else trial.cost - p.cost
 
 
-@rule
+@rule_part
 def is_contradicted(p: Any, trial: Any) -> bool:
     """Whether the cost refused every step that it could feel, though the slope promises as much as at the start."""
     return p.attempts >= 3 and abs(trial.end_slope - trial.slope) < -0.01 * trial.slope and _is_hidden(p, trial)
 
 
-@rule
+@rule_part
 def _exit(p: Any) -> int:
     second = p.bar < math.inf
     tol = min(p.tol, _LOOSEST_SECOND_TOL) if second else p.tol
@@ -101,7 +101,7 @@ def advance(records: Any, trials: Any, orders: Any) -> int:
     return running
 
 
-@rule
+@rule_part
 def _move(p: Any, trial: Any) -> None:
     curvature = abs(trial.end_slope - trial.slope) / trial.length
     if math.isfinite(curvature):
