@@ -4,13 +4,19 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: crosscheck test lint api peers
+.PHONY: crosscheck test cuda lint api peers
 
 crosscheck: .venv/installed
 	$(BIN)/mcnn-bridge crosscheck $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
+
+# The tests take each device that exists, so without this check they would pass on the CPU alone.
+cuda: .venv/installed
+	$(BIN)/python -c "import torch; torch.cuda.is_available() or exit('torch sees no CUDA device')"
+	$(BIN)/pytest -q -n 4 --dist worksteal -k cuda $(ARGS)
+	$(BIN)/python -m comparisons.on_cuda
 
 lint: .venv/installed
 	$(BIN)/ruff check .
