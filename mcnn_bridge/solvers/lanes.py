@@ -4,15 +4,12 @@ A wave's tensors are too small for torch to share out, and between them Python r
 since only one at a time may be in the user's function.
 """
 
-import contextlib
 import contextvars
-import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
-import threadpoolctl
 import torch
 
 LANES = 2
@@ -44,20 +41,3 @@ def in_lanes(solve: Callable[[Any], bool], waves: Sequence[Any], halt: Callable[
             torch.set_num_threads(threads)
             raise
     return [wave for wave, future in zip(waves, futures, strict=True) if not future.result()]
-
-
-_limiting = threading.Lock()
-_libraries = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(internal_api="openblas"))
-
-
-@contextlib.contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """A block in which NumPy's products use `count` threads. The setting is the process's, so the first block wins."""
-    if not _limiting.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _libraries().limit(limits=count):
-            yield
-    finally:
-        _limiting.release()

@@ -20,9 +20,10 @@ from . import confirming, scaling
 from .answers import Answers
 from .barzilai_borwein import BarzilaiBorwein
 from .batch import waves, with_starts
+from .blas import blas_threads
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
-from .lanes import LANES, blas_threads, in_lanes
+from .lanes import LANES, in_lanes
 from .lbfgs import LBFGS
 from .loop import Loop
 from .method import Method
@@ -134,12 +135,9 @@ def minimize(
         run = _Run(
             posed, METHODS[method] if isinstance(method, str) else method, rules, deadline, callback, progress, care
         )
-        # NumPy's threads and torch's would each wait for work on the cores that the others need.
-        with (
-            blas_threads(1)
-            if posed.objective.habits.worth * starts * posed.value.numel() >= 1
-            else contextlib.nullcontext()
-        ):
+        thin = posed.objective.habits.worth * starts * posed.value.numel() >= 1
+        threads = 1 if posed.objective.batch else torch.get_num_threads()
+        with blas_threads(threads) if thin else contextlib.nullcontext():
             return run.solve(points, starts, like)
 
 

@@ -4,7 +4,9 @@ On the CPU torch takes about four times as long for them, and its backward pass 
 factor.
 """
 
-from typing import Any
+import functools
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._torch import is_plain, is_transformed
+from .blas import blas_threads
 
 # The ranks that each of torch's names takes, if not any.
 _PRODUCTS: dict[Any, tuple[int, int] | None] = {Tensor.__matmul__: None, torch.linalg.matmul: None} | {
@@ -34,15 +37,62 @@ class ThinProducts(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if kwargs:
             return func(*args, **kwargs)
-        if func not in _PRODUCTS or len(args) != 2 or is_transformed():
+        if func is torch.einsum and len(args) == 3 and not is_transformed():
+            found = self._einsum(*args)
+        elif func in _PRODUCTS and len(args) == 2 and not is_transformed():
+            found = self._product(args[0], args[1], _PRODUCTS[func])
+        else:
             return func(*args)
-        a, b = args
-        self.worth = max(self.worth, worth := _worth(a, b, _PRODUCTS[func]))
+        return func(*args) if found is None else found
+
+    def _product(self, a: Any, b: Any, ranks: tuple[int, int] | None) -> Tensor | None:
+        self.worth = max(self.worth, worth := _worth(a, b, ranks))
         if worth < 1:
-            return func(a, b)
+            return None
         if b.dim() == 1:
             return ThinProduct.apply(a, b[:, None])[:, 0]
         return ThinProduct.apply(a, b) if a.dim() > 1 else ThinProduct.apply(a[None], b)[0]
+
+    def _einsum(self, equation: Any, a: Any, b: Any) -> Tensor | None:
+        if not (isinstance(equation, str) and is_plain(a) and is_plain(b)):
+            return None
+        if (form := _matrix_form(equation, a.dim(), b.dim())) is None:
+            return None
+        left, right = a.permute(form.left), b.permute(form.right)
+        found = self._product(
+            left if form.rows else left.unsqueeze(-2), right if form.columns else right[..., None], None
+        )
+        if found is None:
+            return None
+        return found.squeeze((-2,) * (not form.rows) + (-1,) * (not form.columns)).permute(form.result)
+
+
+class _MatrixForm(NamedTuple):
+    """The orders of axes that make an einsum a batch of matrix products, and whether those have rows and columns."""
+
+    left: list[int]
+    right: list[int]
+    result: list[int]
+    rows: bool
+    columns: bool
+
+
+@functools.lru_cache(maxsize=64)
+def _matrix_form(equation: str, rank_a: int, rank_b: int) -> _MatrixForm | None:
+    term = r"([a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*)"
+    if not (match := re.fullmatch(f"{term},{term}->{term}", equation.replace(" ", ""))):
+        return None
+    hidden = "0123456789"[: rank_a - len(match[1]) + 3] if "..." in match[1] else ""
+    a, b, out = (each.replace("...", hidden) for each in match.groups())
+    batch, inner = ([axis for axis in a if axis in b and (axis in out) == kept] for kept in (True, False))
+    rows, columns = [axis for axis in a if axis not in b], [axis for axis in b if axis not in a]
+    distinct = [len(set(a)), len(set(b))] == [len(a), len(b)] == [rank_a, rank_b]
+    if not (distinct and len(inner) == 1 >= max(len(rows), len(columns))) or sorted(out) != sorted(
+        batch + rows + columns
+    ):
+        return None
+    orders = [*map(a.index, batch + rows + inner)], [*map(b.index, batch + inner + columns)]
+    return _MatrixForm(*orders, [*map((batch + rows + columns).index, out)], bool(rows), bool(columns))
 
 
 def _worth(a: Any, b: Any, ranks: tuple[int, int] | None) -> float:
@@ -86,5 +136,6 @@ def _multiply(a: Tensor, b: Tensor, backwards: bool = True) -> Tensor:
     left, right = (a.conj(), b.conj()) if flip else (a, b)
     result = np.empty((*a.shape[:-1], b.shape[-1]), np.complex64 if a.dtype == torch.complex64 else complex)
     order = slice(None, None, -1 if backwards and result.ndim > 2 else 1)
-    np.matmul(left.numpy(force=True)[order], right.numpy(force=True)[order], out=result[order])
+    with blas_threads(1 if result.ndim > 2 else torch.get_num_threads()):
+        np.matmul(left.numpy(force=True)[order], right.numpy(force=True)[order], out=result[order])
     return torch.from_numpy(np.conjugate(result, out=result) if flip else result)

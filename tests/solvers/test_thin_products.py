@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 
 import mcnn_bridge as mcnn
@@ -57,6 +58,31 @@ def test_three_orders_of_derivatives_are_torch_s(shapes, left, right, dtype, any
         close(found / expected.abs().max(), expected / expected.abs().max())
 
 
+@pytest.mark.parametrize(
+    ("equation", "left", "right", "expected"),
+    [
+        ("bij,bj->bi", (2, 3, 4), (2, 4), True),
+        ("...ij, ...jk -> ...ki", (2, 5, 3, 3), (2, 5, 3, 3), True),
+        ("bj,bji->ib", (3, 3), (3, 3, 3), True),
+        ("ibj,kbj->bki", (3, 3, 3), (3, 3, 3), True),
+        ("...ij,...j->...i", (2, 3, 4), (4,), False),
+        ("bij,bj->bi", (2, 3, 4), (2, 1), False),
+        ("bij,bj->b", (2, 3, 4), (2, 4), False),
+        ("bii,bi->bi", (2, 3, 3), (2, 3), False),
+        ("ij,jk", (3, 4), (4, 2), False),
+    ],
+)
+def test_einsum(equation, left, right, expected, any_size, monkeypatch):
+    leaves, calls, multiply = [normal(*shape).requires_grad_() for shape in (left, right)], [], np.matmul
+    monkeypatch.setattr(np, "matmul", lambda *factors, out: calls.append(1) or multiply(*factors, out=out))
+    with ThinProducts():
+        found = torch.einsum(equation, *leaves)
+    close(found, wanted := torch.einsum(equation, *leaves))
+    assert bool(calls) == expected
+    for pair in zip(*(torch.autograd.grad(energy(each), leaves) for each in (found, wanted)), strict=True):
+        close(*pair)
+
+
 def test_batched_and_forward_derivatives_and_torch_func(any_size):
     a, b = normal(2, 3, 4).requires_grad_(), normal(2, 4, 1).requires_grad_()
     options = {"check_batched_grad": True, "check_forward_ad": True}
@@ -100,9 +126,11 @@ def test_torch_s_errors_stand(multiply, a, b, any_size):
 @pytest.mark.parametrize("batch", [(), (30,)])
 def test_minimize_uses_it(method, batch, monkeypatch):
     a, calls, multiply = normal(*batch, *[30 if batch else 150] * 2), [], np.matmul
-    monkeypatch.setattr(np, "matmul", lambda *factors, out: calls.append(1) or multiply(*factors, out=out))
+    blas = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+    monkeypatch.setattr(np, "matmul", lambda *factors, out: calls.append(blas.info()) or multiply(*factors, out=out))
     result = mcnn.minimize(
         lambda x, a: -(a @ x).abs().square().sum((-2, -1)), a[..., :1], mcnn.ComplexSphere(), args=(a,), method=method
     )
     close(-result.fun, torch.linalg.svdvals(a)[..., 0] ** 2)
-    assert len(calls) > 40
+    # Not even the first call uses more threads than torch was given.
+    assert len(calls) > 40 and all(library["num_threads"] == 1 for each in calls for library in each)
