@@ -10,8 +10,9 @@ from torch import Tensor
 from ..manifolds import Stacks
 from .posing import Posed
 
-# On the CPU, a batch is solved in waves of about this many bytes of data and state, which then stay in the cache.
-_WAVE_BYTES = 24 << 20
+# On the CPU, a batch is solved in waves of about this many bytes of data and state. Each costs some 15 ms of calls, so on
+# the families of comparisons/, waves of 14 MB were an eighth slower, though they stay in the cache.
+_WAVE_BYTES = 40 << 20
 # Elsewhere, waves only bound the memory.
 _DEVICE_WAVE_BYTES = 1 << 32
 # The rows that a solver holds for each problem, L-BFGS's memory included.
@@ -38,7 +39,8 @@ def waves(posed: Posed, starts: int, lanes: int) -> list[np.ndarray]:
     # Autograd makes about as much again as the cost does.
     size = data + _ROWS * sum(x.nbytes for x in posed.points) + 2 * objective.habits.scratch * count
     parts = math.ceil(size * starts / (_WAVE_BYTES if posed.points[0].is_cpu else _DEVICE_WAVE_BYTES))
-    if parts > 1:
+    # Half a wave is too little to share: on two cores, two quarters took longer.
+    if size * starts > _WAVE_BYTES / 2:
         parts += -parts % lanes
     return np.array_split(np.arange(count * starts), min(parts, count * starts))
 
