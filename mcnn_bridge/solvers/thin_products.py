@@ -24,8 +24,9 @@ _PRODUCTS: dict[Any, tuple[int, int] | None] = {Tensor.__matmul__: None, torch.l
 }
 # The shortest side of a product up to which NumPy is the faster.
 _THIN = {torch.complex64: 3, torch.complex128: 16}
-# So many multiplications save the 50 µs that the detour through Python takes.
-_LEAST_WORK = 1 << 14
+# So many multiplications save the 100 µs that the detour through Python adds to an evaluation. In a batch of products
+# with vectors, where torch is at its slowest, a quarter of them do.
+_LEAST_WORK = 1 << 17
 
 
 class ThinProducts(TorchFunctionMode):
@@ -106,8 +107,9 @@ def _worth(a: Any, b: Any, ranks: tuple[int, int] | None) -> float:
     (rows, inner), (matching, columns) = (1, *left)[-2:], right[-2:] if right[1:] else (*right, 1)
     if inner != matching or inner == 1 or rows == columns == 1 or min(rows, inner, columns) > _THIN[a.dtype]:
         return 0
+    worth = a.numel() * columns / _LEAST_WORK * (4 if len(left) > 2 and 1 in (rows, columns) else 1)
     # BLAS needs one axis to be contiguous.
-    return a.numel() * columns / _LEAST_WORK * (1 in a.stride()[-2:] and 1 in b.stride()[-2:])
+    return worth * (1 in a.stride()[-2:] and 1 in b.stride()[-2:])
 
 
 class ThinProduct(torch.autograd.Function):

@@ -125,7 +125,7 @@ def test_torch_s_errors_stand(multiply, a, b, any_size):
 @pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
 @pytest.mark.parametrize("batch", [(), (30,)])
 def test_minimize_uses_it(method, batch, monkeypatch):
-    a, calls, multiply = normal(*batch, *[30 if batch else 150] * 2), [], np.matmul
+    a, calls, multiply = normal(*batch, *[60 if batch else 370] * 2), [], np.matmul
     blas = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
     monkeypatch.setattr(np, "matmul", lambda *factors, out: calls.append(blas.info()) or multiply(*factors, out=out))
     result = mcnn.minimize(

@@ -114,7 +114,7 @@ def test_an_error_in_a_lane_is_raised_and_leaves_the_settings_as_they_were(error
 
     calls, before = [], settings()
     with pytest.raises(error):
-        mcnn.minimize(cost, normal(24, 32, 1), CIRCLE, args=(normal(24, 32, 32),))
+        mcnn.minimize(cost, normal(24, 48, 1), CIRCLE, args=(normal(24, 48, 48),))
     assert settings() == before and len(calls) < 60
 
 
