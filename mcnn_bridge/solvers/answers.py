@@ -29,12 +29,12 @@ _STEP = np.dtype([("problem", np.int32), ("nit", np.int32), ("cost", float)])
 
 
 class Answers:
-    """One line for each start of each problem. `like` is the user's x0, whose form the result takes."""
+    """One line for each start of each problem. Its answer overwrites its entry of `points`."""
 
     def __init__(self, posed: Posed, points: Stacks, starts: int, like: Any) -> None:
-        self.posed, self.starting, self.starts, self.like = posed, points, starts, like
+        self.posed, self.starts, self.like = posed, starts, like
         self.points, self.batched = (
-            [x.clone(memory_format=torch.contiguous_format) for x in points],
+            [x.contiguous() for x in points],
             bool(posed.objective.batch) or starts > 1,
         )
         self.lines = np.zeros(posed.value.numel() * starts, _LINE)

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..manifolds import Stacks
 from .posing import Posed
 
-# On the CPU, a batch is solved in waves of about this many bytes of data and state. Each costs some 15 ms of calls, so on
-# the families of comparisons/, waves of 14 MB were an eighth slower, though they stay in the cache.
+# On the CPU, a batch is solved in waves of about this many bytes of data and state. Each costs some 15 ms of calls, so
+# on the families of comparisons/, waves of 14 MB were an eighth slower, though they stay in the cache.
 _WAVE_BYTES = 40 << 20
 # Elsewhere, waves only bound the memory.
 _DEVICE_WAVE_BYTES = 1 << 32

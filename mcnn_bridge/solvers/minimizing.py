@@ -1,12 +1,8 @@
 """`minimize`: its arguments, and the parts that it assembles."""
 
-import contextlib
-import dataclasses
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -14,28 +10,17 @@ import torch
 
 from .._arrays import Data, as_generator, require_count
 from .._linalg import full_precision
-from .._torch import has_modes
-from ..manifolds import Manifold
-from . import confirming, scaling
-from .answers import Answers
+from ..manifolds import Stacks
 from .barzilai_borwein import BarzilaiBorwein
-from .batch import waves, with_starts
-from .blas import blas_threads
+from .batch import with_starts
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
-from .lanes import LANES, in_lanes
 from .lbfgs import LBFGS
-from .loop import Loop
 from .method import Method
-from .objective import Evaluator, Objective, UserFunction
+from .objective import UserFunction
 from .posing import Posed, pose, require_invariant
-from .problem import Problem
-from .progress import Progress
-from .records import Exit
 from .result import Result
-from .rows import on_host
-from .selection import WholeBatch, follows_its_problems, generic_points, require_independent
-from .space import Space
+from .running import Run
 from .steepest_descent import SteepestDescent
 from .stopping import TOLERANCES
 from .trust_regions import TrustRegions
@@ -124,132 +109,17 @@ def minimize(
     max_iter, starts = require_count(max_iter, "max_iter", 0), require_count(starts, "starts")
     deadline = time.monotonic() + (math.inf if max_time is None else max_time)
 
+    def posed() -> tuple[Posed, Stacks]:
+        found = pose(cost, x0, manifold, args, grad, hessp, preconditioner)
+        require_invariant(found)
+        return found, with_starts(found, starts, as_generator(generator, found.points[0].device))
+
     with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
-        posed = pose(cost, x0, manifold, args, grad, hessp, preconditioner)
-        require_invariant(posed)
-        points = with_starts(posed, starts, as_generator(generator, posed.points[0].device))
+        problems, points = posed()
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
-        default = 0.0 if gtol is not None else TOLERANCES[posed.precision]
+        default = 0.0 if gtol is not None else TOLERANCES[problems.precision]
         rules = {"tol": default if tol is None else tol, "gtol": -1 if gtol is None else gtol, "max_iter": max_iter}
         care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
-        run = _Run(
-            posed, METHODS[method] if isinstance(method, str) else method, rules, deadline, callback, progress, care
-        )
-        thin = posed.objective.habits.worth * starts * posed.value.numel() >= 1
-        threads = 1 if posed.objective.batch else torch.get_num_threads()
-        with blas_threads(threads) if thin else contextlib.nullcontext():
-            return run.solve(points, starts, like)
-
-
-@dataclass
-class _Run:
-    posed: Posed
-    method: Method
-    #: The fields of each record that say when to stop.
-    rules: dict[str, float]
-    deadline: float
-    callback: Callable[[Result], bool | None] | None
-    progress: bool
-    care: Care
-
-    def solve(self, points: Any, starts: int, like: Any) -> Result:
-        objective, count = self.posed.objective, self.posed.value.numel()
-        every = np.arange(count * starts)
-        if not objective.batch:
-            evaluator: Evaluator = objective if starts == 1 else WholeBatch(objective, None, every)
-            return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like)))
-        generic = generic_points(self.posed)
-        value = self.posed.value if generic is self.posed.points else objective.value(generic)
-        if len(every) == 1 or follows_its_problems(objective, generic, value):
-            answers = self._solve(objective, Answers(self.posed, points, starts, like))
-            # A term that was zero at the probe may still have told the problems apart.
-            if not self._differs(answers, in_parts=True).any():
-                return answers.result()
-            generic = answers.points_of(answers.best())
-        require_independent(objective, generic)
-        evaluator = WholeBatch(objective, self.posed.points, every)
-        return self._checked(self._solve(evaluator, Answers(self.posed, points, starts, like)))
-
-    def _solve(self, evaluator: Evaluator, answers: Answers) -> Answers:
-        def observe(problem: Problem) -> bool:
-            answers.note(problem)
-            progress.note(problem.records)
-            if self.callback is None:
-                return False
-            answers.store(problem, final=False)
-            try:
-                return bool(self.callback(answers.result(final=False)))
-            except StopIteration:
-                return True
-
-        def solve(problem: Problem) -> None:
-            confirming.solve(loop, problem, self.care)
-            answers.store(problem, final=True)
-            progress.finish(problem.records["problem"])
-
-        def solve_in_lane(numbers: np.ndarray) -> bool:
-            try:
-                problem = self._wave(shared, answers, numbers)
-            except Exception:
-                # The cost may work only on the caller's thread. If not, it raises there too.
-                return False
-            solve(problem)
-            return True
-
-        loop, objective = Loop(self.method, observe, self.deadline), self.posed.objective
-        # A callback sees all the problems advance together.
-        divisible = evaluator is objective and answers.batched and self.callback is None
-        lanes = LANES if divisible and self._may_use_lanes() else 1
-        parts = waves(self.posed, answers.starts, lanes) if divisible else [np.arange(len(answers.lines))]
-        with Progress(len(answers.lines), self.progress) as progress:
-            if parts[1:] and lanes > 1:
-                shared = dataclasses.replace(objective, turn=threading.Lock())
-                parts = in_lanes(solve_in_lane, parts, loop.halt)
-            for numbers in parts:
-                solve(self._wave(evaluator, answers, numbers))
-        # The first call, which found the shape of the batch.
-        answers.lines["nfev"][: self.posed.value.numel()] += 1
-        return answers
-
-    def _may_use_lanes(self) -> bool:
-        objective = self.posed.objective
-        by_autograd = not (objective.grad or objective.hessp or objective.preconditioner)
-        # A manifold of the user's is code that no lock guards.
-        ours = all(
-            type(each).__module__.startswith(Manifold.__module__.rpartition(".")[0])
-            for each in objective.product.manifolds
-        )
-        free = torch.get_num_threads() >= LANES and self.posed.points[0].is_cpu and not has_modes()
-        return by_autograd and objective.habits.self_contained and ours and free
-
-    def _wave(self, evaluator: Evaluator, answers: Answers, numbers: np.ndarray) -> Problem:
-        """These starts, with their scale and their rules."""
-        count, points = self.posed.value.numel(), answers.starting
-        space = Space(self.posed.objective.product, answers.batched, points[0])
-        if not len(numbers) == len(answers.lines) == count:
-            evaluator = evaluator.select(numbers % count) if isinstance(evaluator, Objective) else evaluator
-            space, points = space.select(count, numbers % count), [x[numbers[0] : numbers[-1] + 1] for x in points]
-        problem = Problem.at(evaluator, space, points)
-        problem.records["problem"], problem.records["bar"] = numbers, np.inf
-        for name, value in self.rules.items():
-            problem.records[name] = value
-        scaling.start_scale(problem)
-        problem.memory = self.method.new_memory(problem)
-        answers.note(problem, start=True)
-        if self.callback is not None:
-            answers.store(problem, final=False)
-        return problem
-
-    def _differs(self, answers: Answers, in_parts: bool = False) -> np.ndarray:
-        """Whether the cost of the whole batch, called once more at the answers, is not what the solver saw."""
-        best = answers.best()
-        answers.lines["nfev"][best] += 1
-        lines, value = answers.lines[best], on_host(self.posed.objective.value(answers.points_of(best))).ravel()
-        eps = np.finfo(value.dtype).eps
-        # In another batch, or on a GPU, the terms may be summed in another order. A random cost inflates `unit`.
-        terms = lines["unit"] if in_parts else np.fmin(lines["unit"], abs(on_host(self.posed.value)).ravel())
-        return abs(value - lines["cost"]) > 1000 * eps * (abs(value) + terms)
-
-    def _checked(self, answers: Answers) -> Result:
-        answers.lines["exit"][answers.best()[self._differs(answers)]] = Exit.RANDOM
-        return answers.result()
+        method = METHODS[method] if isinstance(method, str) else method
+        run = Run(problems, starts, like, method, rules, deadline, callback, progress, care)
+        return run.solve(points, lambda: posed()[1])

@@ -1,0 +1,158 @@
+"""One call of `minimize`: choosing how to evaluate its batch, solving the waves, and checking the answers."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._torch import has_modes
+from ..manifolds import Stacks
+from . import confirming, scaling
+from .answers import Answers
+from .batch import waves
+from .blas import blas_threads
+from .confirming import Care
+from .lanes import LANES, in_lanes
+from .loop import Loop
+from .method import Method
+from .objective import Evaluator, Objective
+from .posing import Posed
+from .problem import Problem
+from .progress import Progress
+from .records import Exit
+from .result import Result
+from .rows import on_host
+from .selection import WholeBatch, follows_its_problems, generic_points, require_independent
+from .space import Space
+
+
+@dataclass
+class Run:
+    posed: Posed
+    starts: int
+    #: The user's x0, whose form the result takes.
+    like: Any
+    method: Method
+    #: The fields of each record that say when to stop.
+    rules: dict[str, float]
+    deadline: float
+    callback: Callable[[Result], bool | None] | None
+    progress: bool
+    care: Care
+
+    def solve(self, points: Stacks, again: Callable[[], Stacks]) -> Result:
+        """The answers overwrite the starting `points`, which `again` makes anew."""
+        objective = self.posed.objective
+        thin = objective.habits.worth * self.starts * self.posed.value.numel() >= 1
+        with blas_threads(1 if objective.batch else torch.get_num_threads()) if thin else contextlib.nullcontext():
+            if objective.batch:
+                return self._solve_batch(points, again)
+            evaluator = objective if self.starts == 1 else WholeBatch(objective, None, np.arange(self.starts))
+            return self._checked(self._solve(evaluator, points))
+
+    def _solve_batch(self, points: Stacks, again: Callable[[], Stacks]) -> Result:
+        objective, every = self.posed.objective, np.arange(len(points[0]))
+        if len(every) == 1 or self._is_divisible():
+            answers = self._solve(objective, points)
+            # A term that was zero at the probe may still have told the problems apart.
+            if not self._differs(answers, in_parts=True).any():
+                return answers.result()
+            require_independent(objective, answers.points_of(answers.best()))
+            points = again()
+        filler = [x[: self.posed.value.numel()].clone() for x in points]
+        return self._checked(self._solve(WholeBatch(objective, filler, every), points))
+
+    def _is_divisible(self) -> bool:
+        """Whether the cost takes any selection of its problems. One that couples them is refused."""
+        objective, generic = self.posed.objective, generic_points(self.posed)
+        value = self.posed.value if generic is self.posed.points else objective.value(generic)
+        if not (follows := follows_its_problems(objective, generic, value)):
+            require_independent(objective, generic)
+        return follows
+
+    def _solve(self, evaluator: Evaluator, points: Stacks) -> Answers:
+        def observe(problem: Problem) -> bool:
+            answers.note(problem)
+            progress.note(problem.records)
+            if self.callback is None:
+                return False
+            answers.store(problem, final=False)
+            try:
+                return bool(self.callback(answers.result(final=False)))
+            except StopIteration:
+                return True
+
+        def solve(problem: Problem) -> None:
+            confirming.solve(loop, problem, self.care)
+            answers.store(problem, final=True)
+            progress.finish(problem.records["problem"])
+
+        def solve_in_lane(numbers: np.ndarray) -> bool:
+            try:
+                problem = self._wave(shared, answers, numbers)
+            except Exception:
+                # The cost may work only on the caller's thread. If not, it raises there too.
+                return False
+            solve(problem)
+            return True
+
+        answers = Answers(self.posed, points, self.starts, self.like)
+        loop, objective = Loop(self.method, observe, self.deadline), self.posed.objective
+        # A callback sees all the problems advance together.
+        divisible = evaluator is objective and answers.batched and self.callback is None
+        lanes = LANES if divisible and self._may_use_lanes() else 1
+        parts = waves(self.posed, answers.starts, lanes) if divisible else [np.arange(len(answers.lines))]
+        with Progress(len(answers.lines), self.progress) as progress:
+            if parts[1:] and lanes > 1:
+                shared = dataclasses.replace(objective, turn=threading.Lock())
+                parts = in_lanes(solve_in_lane, parts, loop.halt)
+            for numbers in parts:
+                solve(self._wave(evaluator, answers, numbers))
+        # The first call, which found the shape of the batch.
+        answers.lines["nfev"][: self.posed.value.numel()] += 1
+        return answers
+
+    def _may_use_lanes(self) -> bool:
+        objective = self.posed.objective
+        by_autograd = not (objective.grad or objective.hessp or objective.preconditioner)
+        # A manifold of the user's is code that no lock guards.
+        ours = all(type(each).__module__.startswith("mcnn_bridge.") for each in objective.product.manifolds)
+        free = torch.get_num_threads() >= LANES and self.posed.points[0].is_cpu and not has_modes()
+        return by_autograd and objective.habits.self_contained and ours and free
+
+    def _wave(self, evaluator: Evaluator, answers: Answers, numbers: np.ndarray) -> Problem:
+        """These starts, with their scale and their rules."""
+        count, points = self.posed.value.numel(), answers.points
+        space = Space(self.posed.objective.product, answers.batched, points[0])
+        if not len(numbers) == len(answers.lines) == count:
+            evaluator = evaluator.select(numbers % count) if isinstance(evaluator, Objective) else evaluator
+            space, points = space.select(count, numbers % count), [x[numbers[0] : numbers[-1] + 1] for x in points]
+        problem = Problem.at(evaluator, space, points)
+        problem.records["problem"], problem.records["bar"] = numbers, np.inf
+        for name, value in self.rules.items():
+            problem.records[name] = value
+        scaling.start_scale(problem)
+        problem.memory = self.method.new_memory(problem)
+        answers.note(problem, start=True)
+        if self.callback is not None:
+            answers.store(problem, final=False)
+        return problem
+
+    def _differs(self, answers: Answers, in_parts: bool = False) -> np.ndarray:
+        """Whether the cost of the whole batch, called once more at the answers, is not what the solver saw."""
+        best = answers.best()
+        answers.lines["nfev"][best] += 1
+        lines, value = answers.lines[best], on_host(self.posed.objective.value(answers.points_of(best))).ravel()
+        eps = np.finfo(value.dtype).eps
+        # In another batch, or on a GPU, the terms may be summed in another order. A random cost inflates `unit`.
+        terms = lines["unit"] if in_parts else np.fmin(lines["unit"], abs(on_host(self.posed.value)).ravel())
+        return abs(value - lines["cost"]) > 1000 * eps * (abs(value) + terms)
+
+    def _checked(self, answers: Answers) -> Result:
+        answers.lines["exit"][answers.best()[self._differs(answers)]] = Exit.RANDOM
+        return answers.result()
