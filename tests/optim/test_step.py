@@ -3,6 +3,7 @@
 import geoopt
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 import mcnn_bridge as mcnn
 from tests.support import C128, OPTIMIZERS, close, energy, normal, plain, train
@@ -132,3 +133,14 @@ def test_the_optimizer_follows_a_cast(kind):
         cast()
         train(optimizer, lambda: energy(layer(torch.ones(3)) - 1), 2)
     assert layer.weight.manifold.constraint_error(layer.weight) < 1e-13
+
+
+@pytest.mark.parametrize("register", [register_optimizer_step_pre_hook, register_optimizer_step_post_hook])
+def test_global_hooks_and_the_profiler_see_each_step(register):
+    x, seen = torch.nn.Parameter(normal(3)), []
+    optimizer, x.grad = mcnn.ManifoldSGD([x]), normal(3)
+    with register(lambda *_: seen.append(1)):
+        optimizer.step()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        optimizer.step()
+    assert seen == [1] and "Optimizer.step#ManifoldSGD.step" in [event.name for event in profile.events()]

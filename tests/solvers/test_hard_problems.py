@@ -174,3 +174,35 @@ def test_data_in_double_are_not_rounded_to_the_start(method):
 def test_more_garbow_and_hillstrom(name, method):
     result = solve(PROBLEMS[name].cost, np.array(PROBLEMS[name].start, float), geoopt.Euclidean(), method)
     assert is_minimum(name, result.fun)
+
+
+def retrieval(count):
+    """Phase retrieval from starts near the truth. Its cost ignores the global phase, and is zero at the answer."""
+    a, truth = normal(count, 48, 6) / 3, normal(count, 6, 1)
+
+    def misfit(x, a, truth):
+        return ((a @ x).abs().square() - (a @ truth).abs().square()).square().sum((1, 2))
+
+    return misfit, 1j * truth + 0.2 * normal(count, 6, 1), (a, truth)
+
+
+@pytest.mark.parametrize("tol", [None, 1e-7])
+def test_a_free_global_phase_needs_no_third_descent(tol):
+    misfit, x0, args = retrieval(20)
+    result = mcnn.minimize(misfit, x0, EUCLID, args=args, tol=tol)
+    close(result.x @ result.x.mH, args[1] @ args[1].mH, 1e-5)
+    assert result.success.all() and result.nfev.median() < 2.3 * result.nit.median()
+
+
+@pytest.mark.parametrize("tol", [None, 1e-7])
+@pytest.mark.parametrize("weight", [1e-3, 1e-9])
+def test_a_global_phase_that_the_cost_barely_feels_is_not_free(weight, tol):
+    misfit, x0, args = retrieval(20)
+
+    def cost(x, a, truth):
+        return misfit(x, a, truth) + weight * (x - truth).abs().square().sum((1, 2))
+
+    result = mcnn.minimize(cost, x0, EUCLID, args=args, tol=tol, max_iter=500)
+    assert (result.fun[result.success] < weight / 10).all()
+    # The curved valley of a lighter weight takes more than max_iter steps.
+    assert result.success.all() or weight < 1e-3
