@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._torch import is_plain, is_transformed
+from .._torch import has_saved_tensor_hooks, is_plain, is_transformed
 from .blas import blas_threads
 
 # The ranks that each of torch's names takes, if not any.
@@ -38,9 +38,9 @@ class ThinProducts(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if kwargs:
             return func(*args, **kwargs)
-        if func is torch.einsum and len(args) == 3 and not is_transformed():
+        if func is torch.einsum and len(args) == 3 and _is_direct():
             found = self._einsum(*args)
-        elif func in _PRODUCTS and len(args) == 2 and not is_transformed():
+        elif func in _PRODUCTS and len(args) == 2 and _is_direct():
             found = self._product(args[0], args[1], _PRODUCTS[func])
         else:
             return func(*args)
@@ -50,9 +50,10 @@ class ThinProducts(TorchFunctionMode):
         self.worth = max(self.worth, worth := _worth(a, b, ranks))
         if worth < 1:
             return None
+        # torch's result is no view, and some operations in place refuse one.
         if b.dim() == 1:
-            return ThinProduct.apply(a, b[:, None])[:, 0]
-        return ThinProduct.apply(a, b) if a.dim() > 1 else ThinProduct.apply(a[None], b)[0]
+            return ThinProduct.apply(a, b[:, None])[:, 0].clone()
+        return ThinProduct.apply(a, b) if a.dim() > 1 else ThinProduct.apply(a[None], b)[0].clone()
 
     def _einsum(self, equation: Any, a: Any, b: Any) -> Tensor | None:
         if not (isinstance(equation, str) and is_plain(a) and is_plain(b)):
@@ -65,7 +66,13 @@ class ThinProducts(TorchFunctionMode):
         )
         if found is None:
             return None
-        return found.squeeze((-2,) * (not form.rows) + (-1,) * (not form.columns)).permute(form.result)
+        found = found.squeeze((-2,) * (not form.rows) + (-1,) * (not form.columns))
+        return found.permute(form.result).clone(memory_format=torch.contiguous_format)
+
+
+def _is_direct() -> bool:
+    # A checkpoint runs the code again outside the block, and expects the same tensors to be saved.
+    return not (is_transformed() or has_saved_tensor_hooks())
 
 
 class _MatrixForm(NamedTuple):

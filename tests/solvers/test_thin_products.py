@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import mcnn_bridge as mcnn
 from mcnn_bridge.solvers import thin_products
@@ -30,7 +31,9 @@ def any_size(monkeypatch):
 
 def is_substituted(result):
     node = result.grad_fn
-    return "ThinProduct" in node.name() + node.next_functions[0][0].name()
+    while node.name().startswith(("Clone", "Select")):
+        node = node.next_functions[0][0]
+    return node.name() == "ThinProductBackward"
 
 
 def substituted(a, b, multiply=operator.matmul):
@@ -83,6 +86,23 @@ def test_einsum(equation, left, right, expected, any_size, monkeypatch):
         close(*pair)
 
 
+def test_a_checkpoint_recomputes_what_it_saved(any_size):
+    a, b = normal(2, 3, 3).requires_grad_(), normal(2, 3, 3).requires_grad_()
+    with ThinProducts():
+        value = energy(checkpoint(torch.matmul, a, b, use_reentrant=False))
+    close(torch.autograd.grad(value, a)[0], 2 * a @ b @ b.mH)
+
+
+def test_a_result_can_be_used_as_torch_s_can(any_size):
+    a, x, batch = normal(3, 3), normal(3).requires_grad_(), normal(2, 3, 3)
+    with ThinProducts():
+        with torch.no_grad():
+            product = a @ x
+        found = [product.mul_(x), (x @ a).detach_(), torch.einsum("bij,bjk->bki", batch, batch).view(2, -1)]
+    for pair in zip(found, [a @ x * x, x @ a, (batch @ batch).mT.reshape(2, -1)], strict=True):
+        close(*pair)
+
+
 def test_batched_and_forward_derivatives_and_torch_func(any_size):
     a, b = normal(2, 3, 4).requires_grad_(), normal(2, 4, 1).requires_grad_()
     options = {"check_batched_grad": True, "check_forward_ad": True}
@@ -105,7 +125,7 @@ def test_batched_and_forward_derivatives_and_torch_func(any_size):
 )
 def test_it_steps_aside_where_torch_is_as_fast(left, right, dtype, expected):
     product = substituted(normal(*left, dtype=dtype), normal(*right, dtype=dtype).requires_grad_())
-    assert ("ThinProduct" in str([product.grad_fn, product.grad_fn.next_functions])) == expected
+    assert is_substituted(product) == expected
 
 
 @pytest.mark.parametrize(
