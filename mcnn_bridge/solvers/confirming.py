@@ -31,6 +31,9 @@ _BLURRED = 3e-3
 _DEGENERATE = 1e-4
 # A gain of less than this share of the cost is not looked for.
 _NOTICEABLE = 1e-9
+# The most of the cost that a gradient may promise without a second descent. A nudge away from a saddle, the gain can be
+# a few hundred times what it promises.
+_UNCONFIRMED = 1e-4
 # A point that has grown so much, and is still no minimum, is on its way to infinity.
 _ESCAPED = 1e12
 # By how much a longer move exceeds the first.
@@ -62,9 +65,9 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
 
-    # The gradient bounds what a move of the point's own size can gain, whatever the curvature is.
+    # Unless the cost curves downwards, the gradient bounds what a move of the point's own size can gain.
     bound = np.sqrt(records["decrement"] * records["unit"])
-    enough = (bound <= 100 * records["tol"] * abs(records["cost"])) | meets_gtol(records)
+    enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
     for number in range(_ROUNDS):

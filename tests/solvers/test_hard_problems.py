@@ -206,3 +206,15 @@ def test_a_global_phase_that_the_cost_barely_feels_is_not_free(weight, tol):
     assert (result.fun[result.success] < weight / 10).all()
     # The curved valley of a lighter weight takes more than max_iter steps.
     assert result.success.all() or weight < 1e-3
+
+
+@pytest.mark.parametrize("tol", [1e-6, 1e-4, 1e-3, 1e-2])
+def test_a_shallow_saddle_is_left_at_a_loose_tolerance(tol, dtype):
+    target, depth = normal(50, 3, dtype=dtype), torch.logspace(-4, -1, 50, dtype=dtype.to_real())
+
+    def cost(x, target, depth):
+        return (x - target)[:, 1:].abs().square().sum(-1) + depth * (1 + (x[:, 0].abs().square() - 1) ** 2)
+
+    x0 = normal(50, 3, dtype=dtype) * torch.tensor([0, 1, 1])
+    result = mcnn.minimize(cost, x0, EUCLID, args=(target, depth), tol=tol)
+    assert result.success.all() and (result.fun < 1.2 * depth).all()
