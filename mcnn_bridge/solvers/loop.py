@@ -50,7 +50,7 @@ class Loop:
             ruling = Ruling(columns[0] > 0, columns[1], columns[2] > 0)
             problem.here = choose(records["accepted"], ruling.accepted, trial, before)
             if self.observe(problem):
-                self.halt()
+                self.interrupted = Exit.STOPPED
             # A memory learns from the last step too.
             if running or problem.memory is not None:
                 state = method.update(problem, state, before, moved, ruling)
@@ -60,9 +60,6 @@ class Loop:
             if running < len(records):
                 state = state._replace(step=kernels.zero_unless(ruling.running, state.step))
         records["exit"][records["exit"] == Exit.RUNNING] = self.interrupted or Exit.CHECKPOINT
-
-    def halt(self) -> None:
-        self.interrupted = Exit.STOPPED
 
     def _is_over(self) -> bool:
         if self.interrupted is None and time.monotonic() > self.deadline:

@@ -1,6 +1,5 @@
 """A user's cost and its derivatives, by autograd or by hand."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -59,8 +58,8 @@ class Objective:
     #: The leading axes that the cost sees. A solver's points have one in their place, or none for one problem.
     batch: tuple[int, ...] = ()
     habits: Habits = dataclasses.field(default_factory=Habits)
-    #: Held during a call of the user's functions, if several threads make them.
-    turn: Any = dataclasses.field(default_factory=contextlib.nullcontext)
+    #: What makes the calls of the cost, for an objective that is used on another thread.
+    on_caller: Callable[[Callable[[], Any]], Any] | None = None
 
     @property
     def preconditioned(self) -> bool:
@@ -106,11 +105,11 @@ class Objective:
             copies = [[x.clone() for x in stacks] for stacks in given] if copy else given
             return [*(factor for stacks in copies for factor in self._factors(stacks)), *self.args]
 
-        if survey is None and not self.has_thin_products:
-            with self.turn:
-                return isolated(function, arguments, False)
-        with self.turn:
-            return isolated(_within(survey or ThinProducts(), function), arguments, survey is not None)
+        if survey is not None or self.has_thin_products:
+            function = _within(survey or ThinProducts(), function)
+        if self.on_caller is None:
+            return isolated(function, arguments, survey is not None)
+        return self.on_caller(lambda: isolated(function, arguments, False))
 
     def value(self, points: Stacks) -> Tensor:
         """The cost alone, in the shape that it is returned in."""
@@ -141,6 +140,13 @@ class Objective:
         if by_hand is None:
             return Evaluation(value, egrads)
         return Evaluation(value, egrads, lambda u: self._like(points, self._call(by_hand, points, u), "hessp"))
+
+    def interrupted_gradient(self, points: Stacks, meanwhile: Callable[[], object]) -> Stacks:
+        """Autograd's gradient, with a call between the cost and its backward pass."""
+        with torch.enable_grad():
+            value = self._call(self.cost, leaves := _leaves(points), copy=False)
+        meanwhile()
+        return gradients(value, leaves)
 
     def precondition(self, points: Stacks, vectors: Stacks) -> Stacks:
         assert self.preconditioner is not None

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import threading
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from .answers import Answers
 from .batch import waves
 from .blas import blas_threads
 from .confirming import Care
-from .lanes import LANES, in_lanes
+from .lanes import LANES, Lanes
 from .loop import Loop
 from .method import Method
 from .objective import Evaluator, Objective
@@ -27,7 +27,7 @@ from .progress import Progress
 from .records import Exit
 from .result import Result
 from .rows import on_host
-from .selection import WholeBatch, follows_its_problems, generic_points, require_independent
+from .selection import WholeBatch, follows_its_problems, generic_points, require_independent, survives_other_calls
 from .space import Space
 
 
@@ -87,32 +87,23 @@ class Run:
             except StopIteration:
                 return True
 
-        def solve(problem: Problem) -> None:
-            confirming.solve(loop, problem, self.care)
+        def solve(evaluator: Evaluator, numbers: np.ndarray) -> None:
+            confirming.solve(loop, problem := self._wave(evaluator, answers, numbers), self.care)
             answers.store(problem, final=True)
-            progress.finish(problem.records["problem"])
-
-        def solve_in_lane(numbers: np.ndarray) -> bool:
-            try:
-                problem = self._wave(shared, answers, numbers)
-            except Exception:
-                # The cost may work only on the caller's thread. If not, it raises there too.
-                return False
-            solve(problem)
-            return True
+            progress.finish(numbers)
 
         answers = Answers(self.posed, points, self.starts, self.like)
         loop, objective = Loop(self.method, observe, self.deadline), self.posed.objective
         # A callback sees all the problems advance together.
         divisible = evaluator is objective and answers.batched and self.callback is None
-        lanes = LANES if divisible and self._may_use_lanes() else 1
-        parts = waves(self.posed, answers.starts, lanes) if divisible else [np.arange(len(answers.lines))]
+        parts = waves(self.posed, self.starts, 1) if divisible else [np.arange(len(answers.lines))]
         with Progress(len(answers.lines), self.progress) as progress:
-            if parts[1:] and lanes > 1:
-                shared = dataclasses.replace(objective, turn=threading.Lock())
-                parts = in_lanes(solve_in_lane, parts, loop.halt)
-            for numbers in parts:
-                solve(self._wave(evaluator, answers, numbers))
+            if divisible and (shared := waves(self.posed, self.starts, LANES))[1:] and self._may_use_lanes():
+                lanes = Lanes()
+                lanes.solve(functools.partial(solve, dataclasses.replace(objective, on_caller=lanes.on_caller)), shared)
+            else:
+                for numbers in parts:
+                    solve(evaluator, numbers)
         # The first call, which found the shape of the batch.
         answers.lines["nfev"][: self.posed.value.numel()] += 1
         return answers
@@ -120,10 +111,10 @@ class Run:
     def _may_use_lanes(self) -> bool:
         objective = self.posed.objective
         by_autograd = not (objective.grad or objective.hessp or objective.preconditioner)
-        # A manifold of the user's is code that no lock guards.
+        # A manifold of the user's is code that would run on both lanes at once.
         ours = all(type(each).__module__.startswith("mcnn_bridge.") for each in objective.product.manifolds)
         free = torch.get_num_threads() >= LANES and self.posed.points[0].is_cpu and not has_modes()
-        return by_autograd and objective.habits.self_contained and ours and free
+        return by_autograd and objective.habits.built_in_backward and ours and free and survives_other_calls(self.posed)
 
     def _wave(self, evaluator: Evaluator, answers: Answers, numbers: np.ndarray) -> Problem:
         """These starts, with their scale and their rules."""

@@ -20,11 +20,15 @@ def generic_points(posed: Posed) -> Stacks:
     """Points near the start that differ from problem to problem. At zeros or ones, whole terms of a cost can vanish."""
     if not any(torch.equal(x[0], x[-1]) for x in posed.points):
         return posed.points
-    space = Space(posed.objective.product, True, posed.points[0])
-    row = space.pack(posed.points)
+    return _moved(posed.objective, posed.points, 0)
+
+
+def _moved(objective: Objective, points: Stacks, number: int) -> Stacks:
+    space = Space(objective.product, True, points[0])
+    row = space.pack(points)
     sizes = space.norms(row, row) / np.sqrt(space.widths)
     shares = np.random.default_rng(0).uniform(0.05, 0.1, sizes.shape)
-    step = space.noise(row, 0) * space.spread(row, shares * np.where(sizes > 0, sizes, 1))
+    step = space.noise(row, number) * space.spread(row, shares * np.where(sizes > 0, sizes, 1))
     return space.unpack(space.retract(row, step))
 
 
@@ -48,6 +52,25 @@ def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) ->
             # The cost is the user's code, and may object to another batch size in any way.
             return False
     return True
+
+
+def survives_other_calls(posed: Posed) -> bool:
+    """Whether a backward pass is the same after other problems have been evaluated. A reused buffer fails this."""
+    count, objective = posed.value.numel(), posed.objective
+
+    def part(start: int) -> tuple[Objective, Stacks]:
+        chosen = np.unique(np.linspace(start, count - 2 + start, 5).astype(int))
+        some = dataclasses.replace(objective.select(chosen), product=objective.product.select(count, chosen))
+        return some, _moved(some, take(list(posed.points), chosen), start)
+
+    (ours, points), (other, elsewhere) = part(0), part(1)
+    try:
+        expected = ours.evaluate(points).egrads
+        found = ours.interrupted_gradient(points, lambda: [other.value(elsewhere) for _ in range(2)])
+    except RuntimeError:
+        # Autograd has seen that a tensor which it saved was written to.
+        return False
+    return all(agree(*pair).all() for pair in zip(found, expected, strict=True))
 
 
 def agree(a: Tensor, b: Tensor) -> Tensor:

@@ -8,10 +8,6 @@ from torch.autograd.function import BackwardCFunction
 from .._torch import has_saved_tensor_hooks, is_plain, is_transformed
 from .thin_products import ThinProduct, ThinProducts
 
-# After these, code that torch does not see may read or write a tensor.
-_ESCAPES = frozenset({"numpy", "__array__", "__dlpack__", "data_ptr", "register_hook", "backward", "__set__"})
-_IN_PLACE = frozenset(f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv", "ipow", "imod"))
-
 
 class Habits(NamedTuple):
     """The numbers are for each problem."""
@@ -20,8 +16,8 @@ class Habits(NamedTuple):
     scratch: float = 0
     #: The greatest worth of a thin product. From 1 on, NumPy saves time.
     worth: float = 0
-    #: Whether its backward pass is torch's alone, and reads nothing that a later call writes.
-    self_contained: bool = False
+    #: Whether its backward pass is torch's alone, and runs no code of the user's.
+    built_in_backward: bool = False
 
 
 class Survey(ThinProducts):
@@ -29,29 +25,23 @@ class Survey(ThinProducts):
 
     def __init__(self) -> None:
         super().__init__()
-        self._made: set[int] = set()
-        self._scratch, self._contained = 0, True
+        self._scratch, self._unhooked = 0, True
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
         if is_transformed():
             return result
-        name, given = getattr(func, "__name__", ""), set(map(_memory, args))
-        written = [kwargs["out"]] if kwargs and kwargs.get("out") is not None else []
-        if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or (kwargs and kwargs.get("inplace")):
-            written += args[:1]
-        if name in _ESCAPES or has_saved_tensor_hooks() or not self._made.issuperset(map(_memory, written)):
-            self._contained = False
-        if (memory := _memory(result)) and memory not in given and not written:
-            self._made.add(memory)
+        if func is Tensor.register_hook or has_saved_tensor_hooks():
+            self._unhooked = False
+        if (memory := _memory(result)) and memory not in map(_memory, args):
             self._scratch += result.nbytes
         return result
 
     def habits(self, value: Tensor) -> Habits:
         """Of the call that returned `value`."""
         count = max(value.numel(), 1)
-        contained = self._contained and count > 1 and value.grad_fn is not None and _is_built_in(value.grad_fn)
-        return Habits(self._scratch / count, self.worth / count, contained)
+        built_in = self._unhooked and count > 1 and value.grad_fn is not None and _is_built_in(value.grad_fn)
+        return Habits(self._scratch / count, self.worth / count, built_in)
 
 
 def _memory(tensor: Any) -> int:

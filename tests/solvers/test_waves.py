@@ -1,9 +1,9 @@
 """A large batch goes in waves, on two threads where that is safe, and in bounded memory."""
 
+import contextlib
 import io
 import sqlite3
 import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -13,11 +13,11 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import mcnn_bridge as mcnn
-from mcnn_bridge.solvers import batch
+from mcnn_bridge.solvers import batch, objective
 from tests.support import close, normal
 
 pytestmark = pytest.mark.cpu_only
-CIRCLE = mcnn.ComplexCircle()
+CIRCLE, THREADS = mcnn.ComplexCircle(), set()
 
 
 @pytest.fixture(autouse=True)
@@ -32,30 +32,26 @@ def gain(x, paths):
     return -(3 + (paths * x).sum(-1)).abs().square()
 
 
-def solved(cost, **options):
-    """Check the closed form, and return the threads that called the cost."""
-    paths, threads = normal(100, 8), set()
+@pytest.fixture(autouse=True)
+def backward_threads(monkeypatch):
+    gradients = objective.gradients
+    monkeypatch.setattr(objective, "gradients", lambda *args: THREADS.add(threading.get_ident()) or gradients(*args))
+    THREADS.clear()
 
-    def watched(x, paths):
-        threads.add(threading.current_thread())
-        return cost(x, paths)
 
-    result = mcnn.minimize(watched, normal(100, 8), CIRCLE, args=(paths,), **options)
+def lanes(cost, **options):
+    """Check the closed form, and return how many other threads ran backward passes."""
+    paths = normal(100, 8)
+    result = mcnn.minimize(cost, normal(100, 8), CIRCLE, args=(paths,), **options)
     assert result.success.all() and (result.history[-1] == result.fun).all()
     close(result.x, paths.conj().sgn(), 1e-6)
-    return threads
+    return len(THREADS - {threading.get_ident()})
 
 
 @pytest.mark.parametrize("options", [{}, {"starts": 3}, {"method": "trust-regions"}], ids=str)
-def test_two_lanes_call_the_cost_by_turns(options):
-    shared = {}
-
-    def cost(x, paths):
-        shared["paths"] = paths
-        time.sleep(0)
-        return gain(x, shared["paths"])
-
-    assert len(solved(cost, **options)) == 3
+def test_two_lanes_call_the_cost_on_the_caller_s_thread(options):
+    with contextlib.closing(sqlite3.connect(":memory:")) as only_here:
+        assert lanes(lambda x, paths: only_here.execute("select 1") and gain(x, paths), **options) == 2
 
 
 class Buffered(torch.autograd.Function):
@@ -69,10 +65,13 @@ class Buffered(torch.autograd.Function):
 
 
 BUFFER = torch.empty(100, 8, dtype=torch.complex128, device="cpu")
+ARRAY = np.empty((100, 8), complex)
 SHARING = {
     "copy_": lambda x, paths: gain(x, BUFFER[: len(x)].copy_(paths)),
     "out": lambda x, paths: gain(x, torch.mul(paths, 1, out=BUFFER[: len(x)])),
     "NumPy": lambda x, paths: np.copyto(BUFFER.numpy()[: len(x)], paths) or gain(x, BUFFER[: len(x)]),
+    "list": lambda x, paths: np.copyto(ARRAY[: len(x)], paths.tolist()) or gain(x, torch.from_numpy(ARRAY[: len(x)])),
+    "hook": lambda x, paths: x.register_hook(lambda change: change) and gain(x, paths),
     "own backward": lambda x, paths: gain(Buffered.apply(x), paths),
     "checkpoint": lambda x, paths: checkpoint(gain, x, paths, use_reentrant=False),
 }
@@ -80,22 +79,16 @@ SHARING = {
 
 @pytest.mark.parametrize("kind", SHARING)
 def test_a_cost_whose_backward_pass_may_share_memory_gets_one_lane(kind):
-    assert solved(SHARING[kind]) == {threading.current_thread()}
+    assert lanes(SHARING[kind]) == 0
 
 
 def test_a_cost_that_writes_only_into_its_own_tensors_gets_two():
-    assert len(solved(lambda x, paths: gain(x, paths.clone().mul_(1)))) == 3
+    assert lanes(lambda x, paths: gain(x, paths.clone().mul_(1))) == 2
 
 
 def test_one_thread_means_one_lane():
     torch.set_num_threads(1)
-    assert len(solved(gain)) == 1
-
-
-def test_a_cost_that_works_only_on_the_caller_s_thread():
-    connection = sqlite3.connect(":memory:")
-    assert solved(lambda x, paths: connection.execute("select 1") and gain(x, paths))
-    connection.close()
+    assert lanes(gain) == 0
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
@@ -115,12 +108,12 @@ def test_an_error_in_a_lane_is_raised_and_leaves_the_settings_as_they_were(error
     calls, before = [], settings()
     with pytest.raises(error):
         mcnn.minimize(cost, normal(24, 48, 1), CIRCLE, args=(normal(24, 48, 48),))
-    assert settings() == before and len(calls) < 60
+    assert settings() == before and len(calls) == 22
 
 
 def test_the_bar_counts_each_problem_once(monkeypatch):
     monkeypatch.setattr("sys.stderr", shown := io.StringIO())
-    solved(gain, progress=True)
+    lanes(gain, progress=True)
     assert " 100/100 " in shown.getvalue().split("\r")[-1]
 
 
