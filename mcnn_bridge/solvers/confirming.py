@@ -16,7 +16,7 @@ from .loop import Loop
 from .problem import Iterate, Problem, choose
 from .records import Exit, Verdict, meets_gtol
 from .rows import Row, beside, on_host
-from .second_descent import descend_again, has_returned
+from .second_descent import RETURNED, descend_again, has_returned
 from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
@@ -70,6 +70,12 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
+    # Near an exact fit the costs of two ends prove nothing, so the ends must be accurate enough to coincide.
+    accurate = RETURNED[problem.space.real] * _REACH / 4
+    blurred = _is_stationary(problem) & (records["doubts"] > 0) & (bound > abs(records["cost"]))
+    blurred &= records["tol"] > accurate
+    records["tol"][blurred] = accurate
+    problem.on_some(blurred, _polish, loop)
     for number in range(_ROUNDS):
         if not (doubted := _is_stationary(problem) & (records["doubts"] > 0)).any():
             break

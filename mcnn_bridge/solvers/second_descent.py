@@ -1,6 +1,7 @@
 """Descending again from near an answer, and comparing the two ends."""
 
 import numpy as np
+import torch
 
 from . import scaling
 from .loop import Loop
@@ -12,9 +13,8 @@ from .rows import Row, beside, dot, finite, on_host, where
 _DOUBT = 4
 # At a well-scaled point, a move of its own size gives a residual of about 1.
 _OUT_OF_SCALE = 100
-# Two ends are one point within a few tolerances, but within no less and no more than these shares of the move. A
-# hidden direction gets less of a random move about as rarely.
-_RETURNED = 1e-5, 1e-3
+#: Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
+RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
 
 
 def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
@@ -57,9 +57,7 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
 
 def has_returned(problem: Problem, way: Row) -> np.ndarray:
     """Whether a descent that ended `way` from the current point undid its whole move."""
-    records, (least, most) = problem.records, _RETURNED
-    least = most if problem.space.eps > 1e-9 else least
-    near = (_DOUBT * records["tol"]).clip(least * records["reach"], most * records["reach"])
+    near = RETURNED[problem.space.real] * problem.records["reach"]
     return (scaling.lengths(problem, way) <= near[:, None] * problem.scale.sizes).all(-1)
 
 

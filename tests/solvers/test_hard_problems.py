@@ -191,7 +191,7 @@ def test_a_free_global_phase_needs_no_third_descent(tol):
     misfit, x0, args = retrieval(20)
     result = mcnn.minimize(misfit, x0, EUCLID, args=args, tol=tol)
     close(result.x @ result.x.mH, args[1] @ args[1].mH, 1e-5)
-    assert result.success.all() and result.nfev.median() < 2.3 * result.nit.median()
+    assert result.success.all() and result.nfev.median() < 2.8 * result.nit.median()
 
 
 @pytest.mark.parametrize("tol", [None, 1e-7])
@@ -218,3 +218,15 @@ def test_a_shallow_saddle_is_left_at_a_loose_tolerance(tol, dtype):
     x0 = normal(50, 3, dtype=dtype) * torch.tensor([0, 1, 1])
     result = mcnn.minimize(cost, x0, EUCLID, args=(target, depth), tol=tol)
     assert result.success.all() and (result.fun < 1.2 * depth).all()
+
+
+def test_a_hidden_phase_is_seldom_missed_at_a_loose_tolerance():
+    # A random move that has 4e-4 of its length along the phase, as one in a thousand does, still shows it.
+    target = normal(4000, 2)
+
+    def cost(x, target):
+        outer = x[:, :, None] * x[:, None].conj() - target[:, :, None] * target[:, None].conj()
+        return outer.abs().square().sum((1, 2)) + 1e-9 * (1 - (x * target.conj()).sum(-1).sgn().real)
+
+    result = mcnn.minimize(cost, 1j * target + normal(4000, 2) / 20, EUCLID, args=(target,), tol=2e-6, max_iter=25)
+    assert result.nit.min() > 3 and (result.fun[result.success] < 1e-10).all()
