@@ -10,13 +10,13 @@ from torch import Tensor
 from ..manifolds import Stacks
 from .posing import Posed
 
-# On the CPU, a batch is solved in waves of about this many bytes of data and state. Each costs some 15 ms of calls, so
-# on the families of comparisons/, waves of 14 MB were an eighth slower, though they stay in the cache.
-_WAVE_BYTES = 40 << 20
+# On the CPU, a batch is solved in waves that touch about this many bytes a trial. Each wave costs some 15 ms of calls.
+# On the families of comparisons/, with 32 MB of cache, both half and twice as much were slower.
+_WAVE_BYTES = 24 << 20
 # Elsewhere, waves only bound the memory.
 _DEVICE_WAVE_BYTES = 1 << 32
-# The rows that a solver holds for each problem, L-BFGS's memory included.
-_ROWS = 30
+# The rows that a trial goes through for each problem, L-BFGS's memory included.
+_ROWS = 18
 
 
 def with_starts(posed: Posed, starts: int, generator: torch.Generator | None) -> Stacks:
