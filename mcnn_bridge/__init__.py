@@ -50,7 +50,7 @@ if TYPE_CHECKING:
         check_manifold,
     )
     from .optim.lbfgs import ManifoldLBFGS
-    from .solvers import Result, Status, minimize
+    from .solvers import Result, Status, minimax, minimize
 
 __all__ = [
     "ComplexCircle",
@@ -95,6 +95,7 @@ __all__ = [
     "constrain",
     "crosscheck",
     "ica",
+    "minimax",
     "minimize",
     "nn",
     "project_",
@@ -118,7 +119,7 @@ _ON_FIRST_USE = {
     ),
     "ica": (),
     "optim.lbfgs": ("ManifoldLBFGS",),
-    "solvers": ("Result", "Status", "minimize"),
+    "solvers": ("Result", "Status", "minimax", "minimize"),
     "wireless": (),
 }
 

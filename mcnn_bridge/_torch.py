@@ -18,6 +18,7 @@ __all__ = [
     "has_modes",
     "has_saved_tensor_hooks",
     "is_autocasting",
+    "is_forward_or_functional",
     "is_legacy_batched",
     "is_plain",
     "is_transformed",
@@ -44,12 +45,11 @@ def constant_when_compiled(function: Callable[[], bool]) -> Callable[[], bool]:
 
 def is_transformed() -> bool:
     """Whether torch.compile, a trace, torch.func or forward-mode autograd is running the code."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+    return torch.compiler.is_compiling() or torch._C._is_tracing() or is_forward_or_functional()
+
+
+def is_forward_or_functional() -> bool:
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def is_plain(x: object) -> bool:
@@ -109,9 +109,12 @@ def without_validation() -> Iterator[None]:
         torch.distributions.Distribution.set_default_validate_args(before)
 
 
-def gradients(value: Tensor, leaves: Sequence[Tensor], keep_graph: bool = False) -> list[Tensor]:
-    """The gradients of `value.sum()`. The argument checks of torch.autograd.grad cost as much as a small pass."""
+def gradients(
+    value: Tensor, leaves: Sequence[Tensor], keep_graph: bool = False, weights: Tensor | None = None
+) -> list[Tensor]:
+    """The gradients of the weighted sum of `value`. The checks of torch.autograd.grad cost as much as a small pass."""
+    weights = torch.ones_like(value) if weights is None else weights
     found = Variable._execution_engine.run_backward(
-        (value,), (torch.ones_like(value),), keep_graph, keep_graph, tuple(leaves), True, accumulate_grad=False
+        (value,), (weights,), keep_graph, keep_graph, tuple(leaves), True, accumulate_grad=False
     )
     return [torch.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found, strict=True)]

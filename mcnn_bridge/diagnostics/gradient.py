@@ -60,7 +60,7 @@ def check_gradient(
     """
     posed = pose(cost, x, manifold, args, grad, double=True)
     require_finite(posed.value, "The cost at x")
-    value, egrads, _ = posed.objective.evaluate(posed.points)
+    value, egrads, *_ = posed.objective.evaluate(posed.points)
     if not all(egrad.isfinite().all() for egrad in egrads):
         return GradientReport(False, np.inf, "The gradient is not finite; look for abs, angle or a root at zero.")
     probe = Probe(posed)

@@ -39,7 +39,7 @@ def check_hessian(
     posed = pose(cost, x, manifold, args, grad, hessp, double=True)
     require_finite(posed.value, "The cost at x")
     probe, objective = Probe(posed), posed.objective
-    _, egrads, euclidean = objective.evaluate(posed.points, second_order=True)
+    _, egrads, euclidean, _ = objective.evaluate(posed.points, second_order=True)
     assert euclidean is not None
     convert = objective.product.hessian_map(posed.points, egrads)
     steps = [step for factor in probe.directions() for step in factor if step.any()]

@@ -4,9 +4,11 @@ from .barzilai_borwein import BarzilaiBorwein
 from .batch import until_done as until_done
 from .conjugate_gradient import ConjugateGradient
 from .lbfgs import LBFGS
-from .minimizing import METHODS, minimize
+from .minimizing import METHODS, minimax, minimize
 from .posing import Posed as Posed
 from .posing import pose as pose
+from .refusals import with_gradient_of as with_gradient_of
+from .refusals import without_derivative as without_derivative
 from .result import Result, Status
 from .resuming import resume as resume
 from .space import Space as Space
@@ -24,5 +26,6 @@ __all__ = [
     "Status",
     "SteepestDescent",
     "TrustRegions",
+    "minimax",
     "minimize",
 ]

@@ -9,15 +9,19 @@ import torch
 from .._arrays import Data, in_precision
 from .._jit import rule
 from ..manifolds import Stacks
+from .duals import DUAL, excess, new_duals, violation
 from .posing import Posed
 from .problem import Problem
 from .records import rounding
 from .result import STATUSES, Result, Status, describe
+from .rows import on_host
 
 _LINE = np.dtype(
     [
         ("cost", float),
         ("grad_norm", float),
+        ("violation", float),
+        ("feasible", bool),
         ("noise", float),
         ("unit", float),
         ("nit", int),
@@ -37,15 +41,25 @@ class Answers:
             [x.contiguous() for x in points],
             bool(posed.objective.batch) or starts > 1,
         )
-        self.lines = np.zeros(posed.value.numel() * starts, _LINE)
+        self.lines = np.zeros(posed.size * starts, _LINE)
+        self.lines["feasible"] = True
+        self.costs = posed.terms.costs if posed.terms else 1
+        self.duals = new_duals(posed.terms, starts) if posed.terms else np.zeros((len(self.lines), 0), DUAL)
+        #: Whether a tensor in the cost's closure requires a gradient.
+        self.closure_is_tracked = False
         #: Entries of `_STEP`. A straggler costs no memory for the others.
         self.log: list[np.ndarray] = []
 
     def note(self, problem: Problem, start: bool = False) -> None:
         """Add the costs of new steps to the history. A second descent has none until it is the lower."""
         steps = np.empty(len(problem.records), _STEP)
-        count = _new_steps(problem.records, start, steps)
+        count = _new_steps(problem.records, self._costs(problem), start, steps)
         self.log.append(steps if count == len(steps) else steps[:count].copy())
+
+    def _costs(self, problem: Problem) -> np.ndarray:
+        if problem.here.terms is None:
+            return problem.records["cost"].copy()
+        return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
 
     def store(self, problem: Problem, final: bool) -> None:
         records = problem.records
@@ -54,18 +68,38 @@ class Answers:
         for name in ("cost", "grad_norm", "unit", "nit", "nfev", *["exit"] * final):
             self.lines[name][places] = records[name][shown]
         self.lines["noise"][places] = rounding(records)[shown]
+        if problem.here.terms is not None:
+            self._store_terms(on_host(problem.here.terms)[shown], records[shown])
         for stored, x in zip(self.points, problem.space.unpack(problem.here.point), strict=True):
             if self.batched:
                 stored[places] = x[shown]
             elif len(shown):
                 stored.copy_(x)
 
+    def _store_terms(self, values: np.ndarray, records: np.ndarray) -> None:
+        places, lines = records["problem"], self.lines
+        self.duals["value"][places], duals = values, self.duals[places]
+        lines["cost"][places] = values[:, : self.costs].max(1)
+        lines["violation"][places] = violation(duals, values, self.costs).max(1, initial=0)
+        lines["feasible"][places] = excess(duals, values, self.costs) <= records["accuracy"]
+        lines["noise"][places] += records["accuracy"] * (duals["span"] * abs(duals["multiplier"])).sum(1)
+
     def best(self) -> np.ndarray:
-        """The line of each problem's best start. Among costs that only rounding tells apart, a converged one wins."""
+        """The line of each problem's best start. Among costs that only rounding tells apart, a converged one wins.
+
+        If no start is feasible, it is the one with the least violation.
+        """
         lines = self.lines
-        merit = np.where(STATUSES[lines["exit"]] == Status.CONVERGED, lines["cost"] - lines["noise"], lines["cost"])
-        merit = np.where(np.isnan(merit) | (lines["nfev"] == 0), np.inf, merit).reshape(self.starts, -1)
-        return np.arange(merit.shape[1]) + merit.shape[1] * merit.argmin(0)
+        rank = np.where(STATUSES[lines["exit"]] == Status.CONVERGED, lines["cost"] - lines["noise"], lines["cost"])
+        started = (lines["nfev"] > 0) & ~np.isnan(rank)
+        rank, beyond = (
+            np.where(known, values, np.inf).reshape(self.starts, -1)
+            for known, values in (
+                (started & lines["feasible"], rank),
+                (started, np.nan_to_num(lines["violation"], nan=np.inf)),
+            )
+        )
+        return np.arange(rank.shape[1]) + rank.shape[1] * np.where(rank.min(0) < np.inf, rank, beyond).argmin(0)
 
     def points_of(self, best: np.ndarray) -> Stacks:
         if self.starts == 1:
@@ -93,6 +127,7 @@ class Answers:
         x = tuple(each if as_tensor else each.numpy(force=True) for each in factors)
         lines, log = self.lines[best], self.log[:]
         status = STATUSES[lines["exit"]]
+        weights, multipliers = posed.terms.split(self.duals["multiplier"][best], batch) if posed.terms else (None, ())
         return Result(
             x if as_tuple else x[0],
             answer(lines["cost"]),
@@ -102,16 +137,19 @@ class Answers:
             count(status == Status.CONVERGED),
             answer(status) if batch else Status(status.item()),
             describe(lines["exit"]),
+            answer(lines["violation"]),
+            tuple(answer(each, each.shape) for each in multipliers),
+            answer(weights, weights.shape) if weights is not None else None,
             lambda: answer(_history(log, best, lines["nit"], lines["cost"]), (-1, *batch)),
         )
 
 
 @rule
-def _new_steps(records: Any, start: bool, steps: Any) -> int:
+def _new_steps(records: Any, costs: Any, start: bool, steps: Any) -> int:
     count = 0
-    for p in records:
+    for index, p in enumerate(records):
         if p.bar == np.inf and (p.accepted or start):
-            steps[count].problem, steps[count].nit, steps[count].cost = p.problem, p.nit, p.cost
+            steps[count].problem, steps[count].nit, steps[count].cost = p.problem, p.nit, costs[index]
             count += 1
     return count
 

@@ -34,7 +34,7 @@ def with_starts(posed: Posed, starts: int, generator: torch.Generator | None) ->
 
 def waves(posed: Posed, starts: int, lanes: int) -> list[np.ndarray]:
     """The numbers of all the starts of all the problems, in consecutive parts that `lanes` can share."""
-    objective, count = posed.objective, posed.value.numel()
+    objective, count = posed.objective, posed.size
     data = sum(arg.nbytes for arg in objective.args if objective.is_per_problem(arg))
     # Autograd makes about as much again as the cost does.
     size = data + _ROWS * sum(x.nbytes for x in posed.points) + 2 * objective.habits.scratch * count

@@ -56,15 +56,28 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     """Give each problem its final point and exit."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
-    records["bar"], records["reach"] = np.inf, _REACH
-    records["spare_steps"] = 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
+    records["bar"] = np.inf
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
+    _confirm_all(problem, loop, care)
+    _name_the_cause(problem, first_sizes)
 
+
+def conclude(loop: Loop, problem: Problem, care: Care) -> None:
+    """`solve`, for problems that have had their start and most of their descent."""
+    sizes = problem.scale.sizes
+    loop.converge(problem)
+    _confirm_all(problem, loop, care)
+    _name_the_cause(problem, sizes)
+
+
+def _confirm_all(problem: Problem, loop: Loop, care: Care) -> None:
+    records = problem.records
+    records["reach"], records["spare_steps"] = _REACH, 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
     # Unless the cost curves downwards, the gradient bounds what a move of the point's own size can gain.
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
@@ -82,7 +95,6 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
         problem.on_some(doubted, _confirm, loop, number)
     else:
         records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
-    _name_the_cause(problem, first_sizes)
 
 
 def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:

@@ -21,15 +21,22 @@ from .rows import Row, library, where
 
 # On the families of comparisons/, more pairs save fewer evaluations than they cost.
 _FIRST_MEMORY = 6
+# Each active term of a merit adds a stiff direction. On comparisons/constrained.py, this halves the evaluations.
+_MERIT_MEMORY = 32
 # The memory of a slow problem grows to this many entries in all, or to this many pairs if they are transported.
 _MAX_ENTRIES, _MAX_TRANSPORTED = 1 << 15, 24
+
+
+def _largest(problem: Problem) -> int:
+    width = problem.space.width
+    return min(4 * width, _MAX_ENTRIES // width if problem.space.euclidean else _MAX_TRANSPORTED)
 
 
 @dataclass(frozen=True)
 class LBFGS(WolfeMethod):
     """Steps by an inverse Hessian that is built from the last steps."""
 
-    #: How many steps it remembers. By default 6, and more for a small problem that turns out slow.
+    #: How many steps it remembers. By default 6, and more with constraints or for a small problem that turns out slow.
     memory: int | None = None
     #: The share of the slope that an accepted step may leave.
     c2: float = 0.9
@@ -40,14 +47,13 @@ class LBFGS(WolfeMethod):
             require_count(self.memory, "memory")
 
     def new_memory(self, problem: Problem) -> Pairs:
-        return Pairs.empty(problem.here.gradient, self.memory or _FIRST_MEMORY)
+        first = _FIRST_MEMORY if problem.merit is None else max(_FIRST_MEMORY, min(_MERIT_MEMORY, _largest(problem)))
+        return Pairs.empty(problem.here.gradient, self.memory or first)
 
     def at_checkpoint(self, problem: Problem, trials: int) -> None:
         # With more pairs than dimensions it is nearly full BFGS, which no conditioning slows much.
-        width = problem.space.width
-        memory = min(trials, 4 * width, _MAX_ENTRIES // width if problem.space.euclidean else _MAX_TRANSPORTED)
         if self.memory is None:
-            problem.memory.grow(problem.records["slot"], memory)
+            problem.memory.grow(problem.records["slot"], min(trials, _largest(problem)))
 
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
         pairs: Pairs = problem.memory

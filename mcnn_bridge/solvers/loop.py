@@ -76,10 +76,16 @@ class Loop:
             longest = FIRST_STAGE // 2 if (problem.records["kinks"][going] > 0).all() else _LONGEST_STAGE
             trials = min(int(_STAGE_GROWTH * trials), longest)
 
+    def descend_briefly(self, problem: Problem, trials: int) -> None:
+        """At most so many trials, with no review of their exits."""
+        afresh = problem.records["failed"].copy()
+        stopping.begin(problem.records)
+        problem.on_some(problem.records["exit"] == Exit.RUNNING, self._descend, afresh, trials)
+        problem.records["failed"] = problem.records["exit"] == Exit.NO_PROGRESS
+
     def _stage(self, problem: Problem, trials: int) -> None:
         before, exits = problem.records.copy(), problem.records["exit"]
-        stopping.begin(problem.records)
-        problem.on_some(exits == Exit.RUNNING, self._descend, before["failed"], trials)
+        self.descend_briefly(problem, trials)
         if self.interrupted:
             exits[(exits == Exit.CHECKPOINT) | (exits == Exit.JITTER)] = self.interrupted
         else:

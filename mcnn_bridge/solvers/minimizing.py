@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import NonlinearConstraint
 
 from .._arrays import Data, as_generator, require_count
 from .._linalg import full_precision
+from .._torch import is_forward_or_functional
 from ..manifolds import Stacks
 from .barzilai_borwein import BarzilaiBorwein
 from .batch import with_starts
@@ -40,6 +42,7 @@ def minimize(
     manifold: Any,
     *,
     args: Sequence[Any] = (),
+    constraints: NonlinearConstraint | Sequence[NonlinearConstraint] = (),
     method: str | Method = "lbfgs",
     tol: float | None = None,
     gtol: float | None = None,
@@ -67,6 +70,9 @@ def minimize(
     args
         Data whose leading axes are the batch's, or 1, so that finished problems can be dropped. Shared data stays
         in the cost's closure.
+    constraints
+        One or several of SciPy's `NonlinearConstraint(fun, lb, ub)`, for lb ≤ fun ≤ ub. `fun` is written and called as
+        the cost is, and may have any axes after the batch's. The bounds broadcast to it.
     method
         "lbfgs", "conjugate-gradient", "steepest-descent", "barzilai-borwein" or "trust-regions"; or its settings
         from `mcnn_bridge.solvers`, such as `LBFGS(memory=20)`.
@@ -109,11 +115,19 @@ def minimize(
     max_iter, starts = require_count(max_iter, "max_iter", 0), require_count(starts, "starts")
     deadline = time.monotonic() + (math.inf if max_time is None else max_time)
 
+    largest = isinstance(cost, _Costs)
+    cost = cost.function if isinstance(cost, _Costs) else cost
+
     def posed() -> tuple[Posed, Stacks]:
-        found = pose(cost, x0, manifold, args, grad, hessp, preconditioner)
+        found = pose(cost, x0, manifold, args, grad, hessp, preconditioner, constraints=constraints, minimax=largest)
         require_invariant(found)
         return found, with_starts(found, starts, as_generator(generator, found.points[0].device))
 
+    if is_forward_or_functional():
+        raise RuntimeError(
+            "A solve cannot run under torch.func or forward-mode autograd; "
+            "use backward() or torch.autograd.grad, and pass a batch in place of vmap"
+        )
     with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
         problems, points = posed()
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
@@ -122,4 +136,20 @@ def minimize(
         care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
         method = METHODS[method] if isinstance(method, str) else method
         run = Run(problems, starts, like, method, rules, deadline, callback, progress, care)
-        return run.solve(points, lambda: posed()[1])
+        return run.solve(points, lambda: posed()[1]).result()
+
+
+class _Costs(NamedTuple):
+    function: UserFunction
+
+
+def minimax(costs: UserFunction, x0: Data, manifold: Any, **options: Any) -> Result:
+    """Find a local minimum of the largest of several smooth costs, for one problem or for each in a batch.
+
+    `costs(*points, *args)` returns them along a last axis, after the batch's. The options and the result are those of
+    `minimize`. `fun` is the largest cost, and `weights` shows which of them hold it up. `grad` returns the gradient of
+    each cost, along an axis after the batch's. There is no `hessp`.
+    """
+    if options.get("hessp") is not None:
+        raise TypeError("minimax takes no hessp; leave it out, and write the costs or their grad in torch")
+    return minimize(_Costs(costs), x0, manifold, **options)  # type: ignore[arg-type]

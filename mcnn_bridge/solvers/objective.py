@@ -14,7 +14,8 @@ from torch import Tensor
 from .._torch import gradients
 from ..manifolds import Product, Stacks
 from .isolation import isolated
-from .survey import Habits, Survey
+from .merit import Merit
+from .survey import Habits, Survey, reaches_other_leaves
 from .thin_products import ThinProducts
 
 UserFunction = Callable[..., Any]
@@ -26,6 +27,8 @@ class Evaluation(NamedTuple):
     egrads: Stacks
     #: The Euclidean Hessian's product with a vector.
     hessian: Callable[[Stacks], Stacks] | None = None
+    #: What a merit made the value from.
+    terms: Tensor | None = None
 
 
 class Evaluator(Protocol):
@@ -36,7 +39,9 @@ class Evaluator(Protocol):
 
     def select(self, chosen: np.ndarray) -> "Evaluator": ...
 
-    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation: ...
+    def evaluate(self, points: Stacks, second_order: bool = False, merit: Merit | None = None) -> Evaluation: ...
+
+    def terms(self, points: Stacks) -> Tensor: ...
 
     def precondition(self, points: Stacks, vectors: Stacks) -> Stacks: ...
 
@@ -57,6 +62,8 @@ class Objective:
     preconditioner: UserFunction | None = None
     #: The leading axes that the cost sees. A solver's points have one in their place, or none for one problem.
     batch: tuple[int, ...] = ()
+    #: Whether the cost returns several terms for each problem, along one more axis.
+    vector: bool = False
     habits: Habits = dataclasses.field(default_factory=Habits)
     #: What makes the calls of the cost, for an objective that is used on another thread.
     on_caller: Callable[[Callable[[], Any]], Any] | None = None
@@ -113,20 +120,38 @@ class Objective:
 
     def value(self, points: Stacks) -> Tensor:
         """The cost alone, in the shape that it is returned in."""
-        return self._value(points, None).detach().clone()
+        return self._value(points, None)[0].detach().clone()
+
+    def terms(self, points: Stacks) -> Tensor:
+        """`value`, with a row for each problem."""
+        return self.value(points).reshape(math.prod(self.batch), -1)
 
     def surveyed(self, points: Stacks) -> tuple["Objective", Tensor]:
         """The first call: this objective with its habits, and `value`."""
-        value = self._value(points, survey := Survey())
-        return dataclasses.replace(self, habits=survey.habits(value)), value.detach().clone()
+        value, _ = self._value(points, survey := Survey())
+        count = value.shape[: value.dim() - self.vector].numel()
+        return dataclasses.replace(self, habits=survey.habits(value, count)), value.detach().clone()
 
-    def _value(self, points: Stacks, survey: Survey | None) -> Tensor:
+    def inspected(self, points: Stacks) -> tuple[Tensor, bool]:
+        """`terms`, and whether the cost's closure holds anything that requires their gradient."""
+        value, leaves = self._value(points, None)
+        return value.detach().reshape(math.prod(self.batch), -1).clone(), reaches_other_leaves(value, leaves)
+
+    def _value(self, points: Stacks, survey: Survey | None) -> tuple[Tensor, Stacks]:
         with torch.enable_grad():
             given = points if self.grad else _leaves(points)
             result = self._call(self.cost, given, copy=bool(self.grad), survey=survey)
-        return _real(self._pair(result)[0] if self.grad is True else result)
+        return real_value(value_and_gradient(result)[0] if self.grad is True else result), given
 
-    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
+    def graph(self, points: Stacks) -> tuple[Stacks, Tensor]:
+        """Copies of the points that autograd follows, and the `terms` there."""
+        with torch.enable_grad():
+            value = self._call(self.cost, leaves := _leaves(points), copy=False)
+            return leaves, value.reshape(math.prod(self.batch), -1)
+
+    def evaluate(self, points: Stacks, second_order: bool = False, merit: Merit | None = None) -> Evaluation:
+        if merit is not None:
+            return self._evaluate_merit(points, second_order, merit)
         by_hand = self.hessp if second_order else None
         keep_graph = second_order and by_hand is None
         if self.grad is not None and not keep_graph:
@@ -136,10 +161,18 @@ class Objective:
                 value, egrads = self._by_autograd(leaves := _leaves(points), keep_graph)
         value = value.detach().reshape(-1)
         if keep_graph:
-            return Evaluation(value, [each.detach() for each in egrads], lambda u: _pull_back(egrads, leaves, u))
+            return Evaluation(value, [each.detach() for each in egrads], lambda u: pull_back(egrads, leaves, u))
         if by_hand is None:
             return Evaluation(value, egrads)
         return Evaluation(value, egrads, lambda u: self._like(points, self._call(by_hand, points, u), "hessp"))
+
+    def _evaluate_merit(self, points: Stacks, second_order: bool, merit: Merit) -> Evaluation:
+        leaves, terms = self.graph(points)
+        with torch.set_grad_enabled(second_order):
+            value, weights = merit(terms)
+        egrads = gradients(terms, leaves, second_order, weights)
+        hessian = functools.partial(pull_back, egrads, leaves) if second_order else None
+        return Evaluation(value.detach(), [each.detach() for each in egrads], hessian, terms.detach().clone())
 
     def interrupted_gradient(self, points: Stacks, meanwhile: Callable[[], object]) -> Stacks:
         """Autograd's gradient, with a call between the cost and its backward pass."""
@@ -154,10 +187,12 @@ class Objective:
 
     def _by_hand(self, points: Stacks) -> tuple[Tensor, Stacks]:
         if self.grad is True:
-            value, egrads = self._pair(self._call(self.cost, points))
-            return _real(value).clone(), self._like(points, egrads, "cost")
+            value, egrads = value_and_gradient(self._call(self.cost, points))
+            return real_value(value).clone(), self._like(points, egrads, "cost")
         assert self.grad is not None
-        return _real(self._call(self.cost, points)).clone(), self._like(points, self._call(self.grad, points), "grad")
+        return real_value(self._call(self.cost, points)).clone(), self._like(
+            points, self._call(self.grad, points), "grad"
+        )
 
     def _by_autograd(self, leaves: Stacks, keep_graph: bool) -> tuple[Tensor, Stacks]:
         if self.grad is not None:
@@ -165,7 +200,7 @@ class Objective:
             if not any(result.requires_grad for result in (value, *egrads)):
                 raise TypeError("Autograd cannot differentiate grad; pass hessp, or use a first-order method")
             return value, egrads
-        value = _real(self._call(self.cost, leaves, copy=False))
+        value = real_value(self._call(self.cost, leaves, copy=False))
         if not value.requires_grad:
             raise TypeError(
                 "The cost does not depend on the point through torch's operations; "
@@ -174,21 +209,8 @@ class Objective:
         # The problems are independent, so the gradient of the sum holds the gradient of each.
         return value, gradients(value, leaves, keep_graph)
 
-    @staticmethod
-    def _pair(both: Any) -> tuple[Any, Any]:
-        if not (isinstance(both, tuple) and len(both) == 2):
-            raise TypeError("With grad=True, cost must return (value, gradient)")
-        return both
-
     def _like(self, points: Stacks, results: Any, name: str) -> Stacks:
-        """A copy of what a user's derivative returned, checked against the points."""
-        results = results if isinstance(results, tuple | list) else [results]
-        shapes = [tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__ for each in results]
-        factors = self._factors(points)
-        if shapes != (expected := [tuple(factor.shape) for factor in factors]):
-            raise ValueError(f"{name} must return one tensor for each point, of shapes {expected}; got {shapes}")
-        copies = [each.to(factor.dtype, copy=True) for each, factor in zip(results, factors, strict=True)]
-        stacks = self.product.stack(copies)
+        stacks = self.product.stack(checked_derivatives(self._factors(points), results, name))
         return [each.flatten(0, len(self.batch) - 1) for each in stacks] if len(self.batch) > 1 else stacks
 
 
@@ -204,7 +226,22 @@ def _leaves(points: Stacks) -> Stacks:
     return [x.clone().requires_grad_() for x in points]
 
 
-def _real(value: Any) -> Tensor:
+def value_and_gradient(both: Any) -> tuple[Any, Any]:
+    if not (isinstance(both, tuple) and len(both) == 2):
+        raise TypeError("With grad=True, cost must return (value, gradient)")
+    return both
+
+
+def checked_derivatives(points: Sequence[Tensor], results: Any, name: str) -> list[Tensor]:
+    """A copy of what a user's derivative returned, checked against the points."""
+    results = results if isinstance(results, tuple | list) else [results]
+    shapes = [tuple(each.shape) if isinstance(each, Tensor) else type(each).__name__ for each in results]
+    if shapes != (expected := [tuple(x.shape) for x in points]):
+        raise ValueError(f"{name} must return one tensor for each point, of shapes {expected}; got {shapes}")
+    return [each.to(x.dtype, copy=True) for each, x in zip(results, points, strict=True)]
+
+
+def real_value(value: Any) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(
             f"The cost must return a torch tensor, got {type(value).__name__}; write it with torch's operations"
@@ -214,9 +251,10 @@ def _real(value: Any) -> Tensor:
     return value
 
 
-def _pull_back(egrads: Stacks, leaves: Stacks, vectors: Stacks) -> Stacks:
+def pull_back(egrads: Stacks, leaves: Stacks, vectors: Stacks) -> Stacks:
+    """The gradient of Σ ⟨vector, egrad⟩ by the leaves."""
     pairs = [(egrad, u) for egrad, u in zip(egrads, vectors, strict=True) if egrad.requires_grad]
     if not pairs:
-        return [torch.zeros_like(u) for u in vectors]
+        return [torch.zeros_like(x) for x in leaves]
     outputs, weights = zip(*pairs, strict=True)
     return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)

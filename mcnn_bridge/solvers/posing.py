@@ -13,6 +13,7 @@ from .._arrays import Data, as_tensor, in_precision, is_inexact, real_precision
 from .._linalg import InDouble
 from ..manifolds import ComplexFixedRank, Manifold, Product, Stacks, adapt, as_manifold
 from .objective import Objective, UserFunction
+from .terms import Terms, as_constraints, with_terms
 
 
 class Posed(NamedTuple):
@@ -20,12 +21,19 @@ class Posed(NamedTuple):
 
     objective: Objective
     points: Stacks
-    #: The cost at `points`, in the shape of the batch.
+    #: What the objective returns at `points`.
     value: Tensor
     #: The manifold of each point, as it was given.
     manifolds: list[Manifold]
     #: The precision of the start, and so of the answer.
     precision: torch.dtype
+    #: None for one cost with no constraints.
+    terms: Terms | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of problems."""
+        return math.prod(self.objective.batch)
 
 
 def pose(
@@ -37,6 +45,8 @@ def pose(
     hessp: Any = None,
     preconditioner: Any = None,
     double: bool = False,
+    constraints: Any = (),
+    minimax: bool = False,
 ) -> Posed:
     """The problem at the projection of `x0`, in the finest precision of it and `args`, or all in double."""
     if isinstance(manifold, tuple | list):
@@ -53,6 +63,7 @@ def pose(
     for name, function in (("cost", cost), ("hessp", hessp), ("preconditioner", preconditioner)):
         if not callable(function) and (function is not None or name == "cost"):
             raise TypeError(f"{name} must be a function, got {type(function).__name__}")
+    constraints = as_constraints(constraints)
 
     adapted = {id(each): each for each in manifold}
     adapted = {key: adapt(as_manifold(each)) for key, each in adapted.items()}
@@ -67,16 +78,29 @@ def pose(
 
     whole = Product(manifolds, factors, 0)
     points = whole.projx([x.resolve_conj().clone(memory_format=torch.contiguous_format) for x in whole.stack(factors)])
-    objective = Objective(cost, whole, args, grad, hessp, preconditioner)
+    objective = Objective(cost, whole, args, grad, hessp, preconditioner, vector=minimax)
     objective, value = _first_call(_doubled(objective) if double else objective, points, precision != given)
-    if batch := tuple(value.shape):
+    if minimax and not (value.dim() and value.shape[-1]):
+        raise ValueError(
+            f"minimax needs its costs along a last axis, but they have shape {tuple(value.shape)}; "
+            "return them all, without taking their max"
+        )
+    if batch := tuple(value.shape[: value.dim() - minimax]):
         _require_batch(batch, manifolds, factors, args)
         factors, every = list(whole.unstack(points)), np.arange(math.prod(batch))
         flat = [m.select(x.shape, len(batch), every) for m, x in zip(manifolds, factors, strict=True)]
         product = Product(flat, factors, len(batch))
         points = [x.flatten(0, len(batch) - 1).contiguous() for x in product.stack(factors)]
         objective = dataclasses.replace(objective, product=product, batch=batch)
-    return Posed(objective, points, value, manifolds, given)
+    if not (constraints or minimax):
+        return Posed(objective, points, value, manifolds, given)
+
+    def first_call(objective: Objective) -> tuple[Objective, Tensor]:
+        return _first_call(_doubled(objective) if double else objective, points, precision != given)
+
+    objective, terms = with_terms(objective, value, constraints, first_call)
+    objective, value = objective.surveyed(points)
+    return Posed(objective, points, value, manifolds, given, terms)
 
 
 def _suited(manifold: Manifold, x: Tensor) -> Tensor:

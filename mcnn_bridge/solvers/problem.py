@@ -9,6 +9,7 @@ import numpy as np
 
 from ..manifolds import Stacks
 from . import kernels
+from .merit import Merit
 from .objective import Evaluator
 from .records import RECORD, TRIAL
 from .rows import Chosen, Row, beside, finite, put, take, where
@@ -28,6 +29,8 @@ class Iterate(NamedTuple):
     vector: Row
     #: The Euclidean Hessian's product with a vector, while it still matches the points.
     hessian: Callable[[Stacks], Stacks] | None
+    #: What a merit made the value from.
+    terms: Row | None = None
 
 
 class Scale(NamedTuple):
@@ -60,24 +63,30 @@ class Problem:
     scale: Scale
     #: What the method keeps from one descent to the next, for each slot.
     memory: Any = None
+    #: What is minimised in place of the cost, if there are constraints or several costs.
+    merit: Merit | None = None
 
     @classmethod
-    def at(cls, objective: Evaluator, space: Space, points: Stacks) -> "Problem":
+    def at(cls, objective: Evaluator, space: Space, points: Stacks, merit: Merit | None = None) -> "Problem":
         records = np.zeros(len(points[0]) if space.batched else 1, RECORD)
         records["slot"] = np.arange(len(records))
-        problem = cls(objective, space, records, None, None)  # type: ignore[arg-type]
+        problem = cls(objective, space, records, None, None, None, merit)  # type: ignore[arg-type]
         problem.here = problem.probe(space.pack(points) * 1)
         return problem
 
     def evaluate(self, point: Row, second_order: bool = False) -> Iterate:
         space = self.space
-        value, egrads, hessian = self.objective.evaluate(space.unpack(point), second_order)
+        value, egrads, hessian, terms = self.objective.evaluate(space.unpack(point), second_order, self.merit)
         egrad, values = space.pack(egrads), value.numpy() if space.on_cpu else value
         if space.on_cpu:
             # The kernels write into rows, and a user's backward pass may have returned a buffer of its own.
-            egrad = egrad.copy()
+            egrad, terms = egrad.copy(), None if terms is None else terms.numpy()  # type: ignore[assignment]
         vector = space.gradient(point, egrad)
-        return Iterate(point, values, egrad, space.covector(point, vector), vector, hessian)
+        return Iterate(point, values, egrad, space.covector(point, vector), vector, hessian, terms)
+
+    def terms_at(self, point: Row) -> Row:
+        self.records["nfev"] += 1
+        return self.objective.terms(self.space.unpack(point))
 
     def probe(self, point: Row, second_order: bool = False) -> Iterate:
         """An evaluation that is no trial of a method's, and so is counted here."""
@@ -92,13 +101,14 @@ class Problem:
             some = Chosen(numbers := np.flatnonzero(chosen))
             here = self.here._replace(hessian=None)
             space = self.space.select(len(chosen), numbers)
-            parts = take([self.records, here, self.scale], some)
+            parts = take([self.records, here, self.scale, self.merit], some)
             part = dataclasses.replace(self, objective=self.objective.select(numbers), space=space)
-            part.records, part.here, part.scale = parts
-            scale = part.scale
+            part.records, part.here, part.scale, part.merit = parts
+            scale, merit = part.scale, part.merit
             action(part, *take(extra, some))
             self.records[numbers], self.here = part.records, put(here, some, part.here)
             self.scale = self.scale if part.scale is scale else put(self.scale, some, part.scale)
+            self.merit = self.merit if part.merit is merit else put(self.merit, some, part.merit)
 
     def measure(self, step: Row, moved: Row, trial: Iterate, model: Row | None = None) -> np.ndarray:
         """The `TRIAL` of each problem, in one read from the device. `moved` is the step at its end."""
@@ -165,4 +175,5 @@ def choose(chosen: np.ndarray, column: Row, new: Iterate, old: Iterate) -> Itera
         kernels.select(column, new.gradient, old.gradient),
     )
     vector = gradient if new.vector is new.gradient else kernels.select(column, new.vector, old.vector)
-    return Iterate(point, where(column[:, 0], new.value, old.value), egrad, gradient, vector, None)
+    terms = None if new.terms is None else where(column, new.terms, old.terms)
+    return Iterate(point, where(column[:, 0], new.value, old.value), egrad, gradient, vector, None, terms)

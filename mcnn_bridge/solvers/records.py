@@ -32,6 +32,9 @@ class Exit(enum.IntEnum):
     #: `gtol` is below rounding.
     UNREACHABLE = enum.auto()
     UNBOUNDED = enum.auto()
+    INFEASIBLE = enum.auto()
+    #: The multipliers do not settle.
+    UNSETTLED = enum.auto()
 
 
 class Verdict(enum.IntEnum):
@@ -74,6 +77,7 @@ RECORD = np.dtype(
         ("exit", int),
         ("tol", float),
         ("gtol", float),
+        ("goal", float),  # a gradient times the point's size that is small enough, whatever the curvature
         ("max_iter", int),
         ("nit", int),
         ("nfev", int),
@@ -102,6 +106,19 @@ RECORD = np.dtype(
         ("doubts", int),  # how many more second descents must agree
         ("verdict", int),
         ("margin", float),  # the difference of costs that the verdict allowed
+        # The augmented Lagrangian, whose rounds each set `tol` and `max_iter` for themselves.
+        ("accuracy", float),  # the user's tolerance
+        ("budget", int),  # the user's max_iter
+        ("rounds", int),
+        ("haven_cost", float),  # the least cost of a feasible point
+        ("doubted_cost", float),  # the cost before the last second descent
+        ("posed_at", int),  # the trials before this round
+        ("pace", int),
+        ("held", bool),  # whether a constraint has ever been active
+        ("share", float),  # of the way from the start to the true bounds
+        ("stagnant", int),  # the rounds since the terms' errors fell
+        ("confirmed", bool),
+        ("retreats", int),  # how often it went back to a feasible point
         # A method's ruling on the last trial.
         ("accepted", bool),
         ("failed", bool),

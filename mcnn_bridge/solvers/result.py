@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     NOT_FINITE = 3
     STOPPED = 4
     MAX_TIME = 5
+    INFEASIBLE = 6
 
 
 _CONVERGED = Status.CONVERGED, "converged"
@@ -46,7 +47,7 @@ OUTCOMES = {
     Exit.STOPPED: (Status.STOPPED, "stopped by the callback"),
     Exit.KINK: (
         Status.STALLED,
-        "stalled at a kink, as of abs, max or a norm at zero (square or smooth it; for a minimax cost use logsumexp)",
+        "stalled at a kink, as of abs, max or a norm at zero (square or smooth it; for a largest cost use minimax)",
     ),
     Exit.UNRESOLVED: (
         Status.STALLED,
@@ -60,6 +61,11 @@ OUTCOMES = {
     Exit.UNREACHABLE: (
         Status.STALLED,
         "stalled where rounding keeps the gradient above gtol (raise it or the precision)",
+    ),
+    Exit.INFEASIBLE: (Status.INFEASIBLE, "found no feasible point (loosen the bounds, or try other starts)"),
+    Exit.UNSETTLED: (
+        Status.STALLED,
+        "stalled with multipliers that do not settle (raise tol or the precision, or remove dependent constraints)",
     ),
 }
 STATUSES = np.array([OUTCOMES[each][0] for each in Exit])
@@ -80,20 +86,26 @@ class Result:
 
     #: The point, or the tuple of points.
     x: Data
-    #: The cost at `x`.
+    #: The cost at `x`, or the largest of them.
     fun: Data
-    #: The norm of the Riemannian gradient at `x`.
+    #: The norm of the Riemannian gradient at `x`: that of the Lagrangian, if there are multipliers.
     grad_norm: Data
     #: The number of steps taken.
     nit: Data
     #: The number of evaluations of the cost.
     nfev: Data
-    #: Whether `x` is stationary, and nothing noticeably lower is nearby.
+    #: Whether `x` is feasible and stationary, and nothing noticeably lower is nearby.
     success: Data
     #: A `Status`, or their integers.
     status: Data
     #: The statuses in words, with remedies.
     message: str
+    #: The most by which a constraint is beyond its bounds, in that constraint's unit.
+    violation: Data
+    #: One array for each constraint, in its shape: the fall of `fun` as the bound rises, so negative at a lower one.
+    multipliers: tuple[Data, ...]
+    #: From `minimax`: the multipliers of the costs, which add up to 1 and are 0 for those below the largest.
+    weights: Data | None
     _history: Callable[[], Data] = field(repr=False, compare=False)
 
     @functools.cached_property

@@ -27,7 +27,7 @@ class _Single:
     function: Callable[[Stacks], tuple[Tensor, Stacks]]
     preconditioned = False
 
-    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
+    def evaluate(self, points: Stacks, second_order: bool = False, merit: None = None) -> Evaluation:
         value, egrads = self.function(points)
         return Evaluation(value.reshape(1), egrads)
 

@@ -18,7 +18,7 @@ _NEAR = 100
 def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     """Let each exit stand, or set it to RUNNING for another stage. `before` is the records at this one's start."""
     records, exits = problem.records, problem.records["exit"]
-    records["failed"] = stalled = exits == Exit.NO_PROGRESS
+    stalled = exits == Exit.NO_PROGRESS
     gain = before["cost"] - records["cost"]
     records["measured"] &= gain <= _NEAR**2 * records["noise"]
     scaling.estimate_rounding(problem)

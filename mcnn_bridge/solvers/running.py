@@ -12,13 +12,14 @@ import torch
 
 from .._torch import has_modes
 from ..manifolds import Stacks
-from . import confirming, scaling
+from . import augmented_lagrangian, confirming, scaling
 from .answers import Answers
 from .batch import waves
 from .blas import blas_threads
 from .confirming import Care
 from .lanes import LANES, Lanes
 from .loop import Loop
+from .merit import Merit
 from .method import Method
 from .objective import Evaluator, Objective
 from .posing import Posed
@@ -45,26 +46,26 @@ class Run:
     progress: bool
     care: Care
 
-    def solve(self, points: Stacks, again: Callable[[], Stacks]) -> Result:
+    def solve(self, points: Stacks, again: Callable[[], Stacks]) -> Answers:
         """The answers overwrite the starting `points`, which `again` makes anew."""
         objective = self.posed.objective
-        thin = objective.habits.worth * self.starts * self.posed.value.numel() >= 1
+        thin = objective.habits.worth * self.starts * self.posed.size >= 1
         with blas_threads(1 if objective.batch else torch.get_num_threads()) if thin else contextlib.nullcontext():
             if objective.batch:
                 return self._solve_batch(points, again)
             evaluator = objective if self.starts == 1 else WholeBatch(objective, None, np.arange(self.starts))
             return self._checked(self._solve(evaluator, points))
 
-    def _solve_batch(self, points: Stacks, again: Callable[[], Stacks]) -> Result:
+    def _solve_batch(self, points: Stacks, again: Callable[[], Stacks]) -> Answers:
         objective, every = self.posed.objective, np.arange(len(points[0]))
         if len(every) == 1 or self._is_divisible():
             answers = self._solve(objective, points)
             # A term that was zero at the probe may still have told the problems apart.
             if not self._differs(answers, in_parts=True).any():
-                return answers.result()
+                return answers
             require_independent(objective, answers.points_of(answers.best()))
             points = again()
-        filler = [x[: self.posed.value.numel()].clone() for x in points]
+        filler = [x[: self.posed.size].clone() for x in points]
         return self._checked(self._solve(WholeBatch(objective, filler, every), points))
 
     def _is_divisible(self) -> bool:
@@ -88,7 +89,13 @@ class Run:
                 return True
 
         def solve(evaluator: Evaluator, numbers: np.ndarray) -> None:
-            confirming.solve(loop, problem := self._wave(evaluator, answers, numbers), self.care)
+            problem = self._wave(evaluator, answers, numbers)
+            if self.posed.terms is None:
+                confirming.solve(loop, problem, self.care)
+            else:
+                augmented_lagrangian.solve(
+                    loop, problem, self.care, answers.duals, answers.costs, numbers // self.posed.size
+                )
             answers.store(problem, final=True)
             progress.finish(numbers)
 
@@ -105,7 +112,7 @@ class Run:
                 for numbers in parts:
                     solve(evaluator, numbers)
         # The first call, which found the shape of the batch.
-        answers.lines["nfev"][: self.posed.value.numel()] += 1
+        answers.lines["nfev"][: self.posed.size] += 1
         return answers
 
     def _may_use_lanes(self) -> bool:
@@ -118,12 +125,13 @@ class Run:
 
     def _wave(self, evaluator: Evaluator, answers: Answers, numbers: np.ndarray) -> Problem:
         """These starts, with their scale and their rules."""
-        count, points = self.posed.value.numel(), answers.points
+        count, points = self.posed.size, answers.points
         space = Space(self.posed.objective.product, answers.batched, points[0])
         if not len(numbers) == len(answers.lines) == count:
             evaluator = evaluator.select(numbers % count) if isinstance(evaluator, Objective) else evaluator
             space, points = space.select(count, numbers % count), [x[numbers[0] : numbers[-1] + 1] for x in points]
-        problem = Problem.at(evaluator, space, points)
+        weights = torch.as_tensor(answers.duals["multiplier"][numbers], device=space.device)
+        problem = Problem.at(evaluator, space, points, Merit.linear(weights) if self.posed.terms else None)
         problem.records["problem"], problem.records["bar"] = numbers, np.inf
         for name, value in self.rules.items():
             problem.records[name] = value
@@ -138,12 +146,15 @@ class Run:
         """Whether the cost of the whole batch, called once more at the answers, is not what the solver saw."""
         best = answers.best()
         answers.lines["nfev"][best] += 1
-        lines, value = answers.lines[best], on_host(self.posed.objective.value(answers.points_of(best))).ravel()
-        eps = np.finfo(value.dtype).eps
+        terms, answers.closure_is_tracked = self.posed.objective.inspected(answers.points_of(best))
+        lines, value = answers.lines[best], on_host(terms)
+        seen, unit = answers.duals["value"][best], answers.duals["span"][best]
+        if self.posed.terms is None:
+            seen, unit = lines["cost"][:, None], lines["unit"][:, None]
         # In another batch, or on a GPU, the terms may be summed in another order. A random cost inflates `unit`.
-        terms = lines["unit"] if in_parts else np.fmin(lines["unit"], abs(on_host(self.posed.value)).ravel())
-        return abs(value - lines["cost"]) > 1000 * eps * (abs(value) + terms)
+        unit = unit if in_parts else np.fmin(unit, abs(on_host(self.posed.value)).reshape(value.shape))
+        return (abs(value - seen) > 1000 * np.finfo(value.dtype).eps * (abs(value) + unit)).any(1)
 
-    def _checked(self, answers: Answers) -> Result:
+    def _checked(self, answers: Answers) -> Answers:
         answers.lines["exit"][answers.best()[self._differs(answers)]] = Exit.RANDOM
-        return answers.result()
+        return answers

@@ -1,9 +1,13 @@
 """Measuring a problem's own units and its rounding, from gradients near the point."""
 
-import numpy as np
+import dataclasses
 
+import numpy as np
+import torch
+
+from .merit import Merit
 from .problem import Iterate, Problem, Scale
-from .rows import Row, beside, finite, library, on_host
+from .rows import Row, beside, dot, finite, library, on_host
 
 # So many factors are probed apart. More take turns in as many probes, each at its own size.
 _PROBES = 4
@@ -90,7 +94,7 @@ def calibrate(problem: Problem) -> None:
     records["eps"] = max(space.eps, np.finfo(on_host(here.value[:0]).dtype).eps)
     if not space.euclidean:
         # In a stretched metric, rounding the entries can be a long step.
-        rounding = space.project(here.point, _rounding(problem, 0))
+        rounding = space.project(here.point, rounding_step(problem, 0))
         records["eps"] = np.fmax(records["eps"], finite(lengths(problem, rounding) / size).max(-1))
     reach = np.where(size > 0, size, 1) * np.maximum(records["eps"] ** 0.5, _LEAST_REACH)[:, None]
 
@@ -186,7 +190,7 @@ def equilibrate(problem: Problem) -> None:
     calibrate(problem)
 
 
-def _rounding(problem: Problem, number: int) -> Row:
+def rounding_step(problem: Problem, number: int) -> Row:
     """A move of each entry by about a unit in its last place."""
     x = problem.here.point
     return x * problem.space.noise(x, number) * problem.space.eps
@@ -197,9 +201,14 @@ def measure_rounding(problem: Problem) -> None:
     here, records = problem.here, problem.records
     x, noise, floor = here.point, 0.0, 0.0
     for number in range(3):
-        near = problem.probe(x + 2 * _rounding(problem, number))
+        near = problem.probe(x + 2 * rounding_step(problem, number))
         noise = np.fmax(noise, abs(on_host(near.value) - records["cost"]))
         floor = np.fmax(floor, residual_between(problem, near, here))
+        # A small difference of large terms, as an interference is, keeps its rounding error over so short a move.
+        step = random_step(problem, number, problem.space.eps**0.75 * problem.scale.sizes)
+        near = problem.probe(problem.space.retract(x, step))
+        by_slopes = on_host(dot(here.gradient + near.gradient, near.point - x))[:, 0] / 2
+        noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - by_slopes))
     records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + _floor_at_origin(problem)
     records["measured"] = True
 
@@ -207,6 +216,10 @@ def measure_rounding(problem: Problem) -> None:
 def has_kink(problem: Problem, within: float = 1e-5) -> np.ndarray:
     """Whether the gradient jumps near the point. A smooth one changes in proportion to the move."""
     space, here = problem.space, problem.here
+    if problem.merit is not None:
+        # A stiff penalty bends as sharply as a kink, so only the terms themselves are asked.
+        weights = problem.merit.weights(torch.as_tensor(here.terms, device=space.device))
+        problem = dataclasses.replace(problem, merit=Merit.linear(weights))
     reach = np.maximum(within, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
 
     def jump(step: Row) -> np.ndarray:

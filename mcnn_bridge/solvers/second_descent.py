@@ -7,7 +7,7 @@ from . import scaling
 from .loop import Loop
 from .problem import Iterate, Problem, Scale
 from .records import Exit, Verdict, meets_gtol, rounding
-from .rows import Row, beside, dot, finite, on_host, where
+from .rows import Row, beside, finite, on_host, where
 
 # The decrement underestimates the cost that is left to gain by up to about this factor.
 _DOUBT = 4
@@ -35,7 +35,8 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     change = last["cost"] - first["cost"]
     way = end.point - anchor.point
     if step is not None:
-        way = _less_free_phase(problem, end.point, way)
+        for axis in (None, -2, -1):
+            way = _less_free_phases(problem, end.point, way, axis)
     # If both end at one point, no direction is hidden, and a difference of their costs is only the tolerance's.
     change = np.where(has_returned(problem, way) & (step is not None) & np.isfinite(change), 0, change)
     problem.on_some(~(abs(change) <= _margin(first, last)) & ~first["measured"], scaling.measure_rounding)
@@ -61,23 +62,23 @@ def has_returned(problem: Problem, way: Row) -> np.ndarray:
     return (scaling.lengths(problem, way) <= near[:, None] * problem.scale.sizes).all(-1)
 
 
-def _less_free_phase(problem: Problem, end: Row, way: Row) -> Row:
-    """`way` without its turn of the global phase, if that is all of it and the cost ignores it, as most do."""
+def _less_free_phases(problem: Problem, end: Row, way: Row, axis: int | None) -> Row:
+    """`way` without its turn of some phases, if that is all of it and the cost ignores them.
+
+    They are the global phase, as for most costs, or one for each line of a matrix along `axis`, as for a precoder.
+    """
     space, anchor = problem.space, problem.here.point
-    if not (space.has_flat and (apart := ~has_returned(problem, way)).any()):
+    if not (space.has_flat and (axis is None or space.has_matrices) and (apart := ~has_returned(problem, way)).any()):
         return way
-    across = space.times_i(end)
-    cos, sin = -dot(anchor, space.times_i(across)), dot(anchor, across)
-    length = (cos * cos + sin * sin) ** 0.5
-    rest = space.turned(end, cos / length, sin / length) - anchor
+    rest = space.aligned(end, anchor, axis) - anchor
     problem.records["phase_free"] = turned = apart & has_returned(problem, rest)
-    problem.on_some(turned, _try_another_phase)
+    problem.on_some(turned, _try_other_phases, axis)
     return where(beside(way, problem.records["phase_free"][:, None]) > 0, rest, way)
 
 
-def _try_another_phase(problem: Problem) -> None:
-    space, records = problem.space, problem.records
-    turned = space.turned(problem.here.point, np.cos(1).item(), np.sin(1).item())
+def _try_other_phases(problem: Problem, axis: int | None) -> None:
+    space, records, point = problem.space, problem.records, problem.here.point
+    turned = space.aligned(point, space.noise(point, 0), axis)
     other = problem.probe(space.pack(space.product.projx(space.unpack(turned))))
     slope = np.sqrt(records["decrement"] * records["unit"])
     same = abs(on_host(other.value) - records["cost"]) <= rounding(records) + 4 * records["eps"] * slope

@@ -2,14 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..manifolds import Stacks
+from .merit import Merit
 from .objective import Evaluation, Objective
 from .posing import Posed
 from .rows import put, take
@@ -32,19 +34,25 @@ def _moved(objective: Objective, points: Stacks, number: int) -> Stacks:
     return space.unpack(space.retract(row, step))
 
 
+def _by_problem(objective: Objective, value: Tensor) -> Tensor:
+    """With an axis of length 1 last, since each term has a scale of its own."""
+    return value.reshape(math.prod(objective.batch), -1, 1)
+
+
 def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) -> bool:
     """Whether a few problems, out of order, are what they were in the batch. A closure over their data fails this."""
 
     def results(objective: Objective, points: Stacks, value: Tensor) -> list[Tensor]:
         # A gradient by hand has a closure of its own.
-        return [value.reshape(-1), *(objective.evaluate(points).egrads if callable(objective.grad) else ())]
+        egrads = objective.evaluate(points).egrads if callable(objective.grad) else ()
+        return [_by_problem(objective, value), *(each.reshape(len(each), -1) for each in egrads)]
 
     whole, last = results(objective, points, value), len(points[0]) - 1
     # A cost that squeezes its axes fails on one problem alone.
     for chosen in map(np.array, ([last, 0, last // 2, last][: 4 if last == 2 else 3], [last])):
         part, some = objective.select(chosen), take(list(points), chosen)
         try:
-            if (found := part.value(some)).shape != part.batch:
+            if (found := part.value(some)).shape != part.batch + value.shape[len(objective.batch) :]:
                 return False
             if not all(agree(a, b[chosen]).all() for a, b in zip(results(part, some, found), whole, strict=True)):
                 return False
@@ -56,7 +64,7 @@ def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) ->
 
 def survives_other_calls(posed: Posed) -> bool:
     """Whether a backward pass is the same after other problems have been evaluated. A reused buffer fails this."""
-    count, objective = posed.value.numel(), posed.objective
+    count, objective = posed.size, posed.objective
 
     def part(start: int) -> tuple[Objective, Stacks]:
         chosen = np.unique(np.linspace(start, count - 2 + start, 5).astype(int))
@@ -70,19 +78,19 @@ def survives_other_calls(posed: Posed) -> bool:
     except RuntimeError:
         # Autograd has seen that a tensor which it saved was written to.
         return False
-    return all(agree(*pair).all() for pair in zip(found, expected, strict=True))
+    return all(agree(a.reshape(len(a), -1), b.reshape(len(b), -1)).all() for a, b in zip(found, expected, strict=True))
 
 
 def agree(a: Tensor, b: Tensor) -> Tensor:
-    """Whether two results agree to rounding, for each problem at its own scale."""
-    a, b = (each.resolve_conj().reshape(len(each), -1).nan_to_num(0, 0, 0) for each in (a, b))
-    return (a - b).abs().amax(1) <= math.sqrt(torch.finfo(a.dtype).eps) * b.abs().amax(1)
+    """Whether two results agree to rounding, for each row at its own scale."""
+    a, b = (each.resolve_conj().nan_to_num(0, 0, 0) for each in (a, b))
+    return (a - b).abs().amax(-1) <= math.sqrt(torch.finfo(a.dtype).eps) * b.abs().amax(-1)
 
 
 def require_independent(objective: Objective, points: Stacks) -> None:
     """Refuse a batch in which moving some problems' points changes the others' costs."""
-    before = objective.value(points).reshape(-1)
-    if not agree(objective.value(points).reshape(-1), before).all():
+    before = objective.terms(points)[..., None]
+    if not agree(objective.terms(points)[..., None], before).all():
         # A random cost is reported as one.
         return
     space = Space(objective.product, True, points[0])
@@ -94,9 +102,9 @@ def require_independent(objective: Objective, points: Stacks) -> None:
         step = space.noise(row, 1) * space.spread(row, moving[:, None] * np.where(sizes > 0, sizes, 1) / 10)
         still = np.flatnonzero(~moving)
         moved = put(list(space.unpack(space.retract(row, step))), still, take(list(points), still))
-        if not agree(objective.value(moved).reshape(-1)[still], before[still]).all():
+        if not agree(objective.terms(moved)[still, :, None], before[still]).all():
             raise ValueError(
-                "The cost of one problem depends on the point of another; "
+                f"The cost{' or a constraint' * objective.vector} of one problem depends on the point of another; "
                 "reduce over every axis but the batch's, or return the sum to solve them as one problem"
             )
 
@@ -134,15 +142,31 @@ class WholeBatch:
         parts = [[each[None if self.filler is None else run] for each in result] for result, run in pairs]
         return [torch.cat(each) for each in zip(*parts, strict=True)]
 
-    def evaluate(self, points: Stacks, second_order: bool = False) -> Evaluation:
-        found = [self.objective.evaluate(part, second_order) for part in self._split(points)]
+    def terms(self, points: Stacks) -> Tensor:
+        return self._rows([self.objective.terms(part) for part in self._split(points)])
+
+    def _rows(self, tables: Sequence[Any]) -> Tensor:
+        return torch.cat([table[run] for table, run in zip(tables, self._places(), strict=True)])
+
+    def _merits(self, merit: Merit | None) -> Iterator[Merit | None]:
+        """One for each start. The problems that are not asked for borrow another's."""
+        first = 0
+        for run in self._places():
+            rows = np.zeros(1 if self.filler is None else len(self.filler[0]), int)
+            rows[run], first = first + np.arange(len(run)), first + len(run)
+            yield take(merit, rows)
+
+    def evaluate(self, points: Stacks, second_order: bool = False, merit: Merit | None = None) -> Evaluation:
+        pairs = zip(self._split(points), self._merits(merit), strict=True)
+        found = [self.objective.evaluate(part, second_order, own) for part, own in pairs]
         value, *egrads = self._join([[each.value, *each.egrads] for each in found])
+        terms = None if merit is None else self._rows([each.terms for each in found])
         products = [each.hessian for each in found if each.hessian is not None]
 
         def hessian(vectors: Stacks) -> Stacks:
             return self._join([product(u) for product, u in zip(products, self._split(vectors), strict=True)])
 
-        return Evaluation(value.reshape(-1), egrads, hessian if products else None)
+        return Evaluation(value.reshape(-1), egrads, hessian if products else None, terms)
 
     def precondition(self, points: Stacks, vectors: Stacks) -> Stacks:
         pairs = zip(self._split(points), self._split(vectors), strict=True)

@@ -42,6 +42,7 @@ class Space:
         self._curves_entries = any(type(m).entry_curvature is not Manifold.entry_curvature for m in product.manifolds)
         self._free = bool(self.flat.all())
         self.has_flat = bool(self.flat.any())
+        self.has_matrices = any(len(shape) > 1 for shape in product.shapes)
 
     def select(self, count: int, chosen: np.ndarray) -> Self:
         selected = copy.copy(self)
@@ -116,14 +117,21 @@ class Space:
         found = [(manifold.entry_curvature(x, egrad), x) for manifold, x, egrad in triples]
         return self.pack([torch.zeros_like(x) if each is None else torch.complex(each, each) for each, x in found])
 
-    def times_i(self, row: Row) -> Row:
-        """The complex factors' part of `row`, times i."""
-        return self.pack([x * (1j if x.is_complex() else 0) for x in self.unpack(row)])
-
-    def turned(self, row: Row, cos: Row, sin: Row) -> Row:
-        """`row`, with its complex factors multiplied by cos + i sin."""
-        across = self.times_i(row)
-        return row + self.times_i(across) * (1 - cos) + across * sin
+    def aligned(self, row: Row, target: Row, axis: int | None) -> Row:
+        """`row`, turned as near to `target` as phases allow: one for all, or one for each line along `axis`."""
+        points, least = self.unpack(row), 0 if axis is None else 2
+        turning = [
+            index for index, x in enumerate(points) if x.is_complex() and len(self.product.shapes[index]) >= least
+        ]
+        targets, points = self.unpack(target), list(points)
+        overlaps = [points[index].conj() * targets[index] for index in turning]
+        if axis is None and overlaps:
+            total = torch.cat([each.reshape(len(row), -1) for each in overlaps], 1).sum(1)
+            overlaps = [total.view([-1, *[1] * (each.dim() - 1)] if self.batched else []) for each in overlaps]
+        for index, each in zip(turning, overlaps, strict=True):
+            phase = (each if axis is None else each.sum(axis, keepdim=True)).sgn()
+            points[index] = points[index] * torch.where(phase == 0, 1, phase)
+        return self.pack(points)
 
     def norms(self, covector: Row, vector: Row) -> np.ndarray:
         """The length within each factor, from both forms of a row. Double precision keeps the squares safe."""

@@ -57,7 +57,11 @@ def _exit(p: Any) -> int:
     if tol < _AT_ROUNDING * p.eps and p.decrement > _VISIBLE * p.eps * abs(p.cost) * p.softest:
         # The cost is small enough to show the last digit of the point, so that digit is worth a step.
         tol = 0.0
-    if p.residual <= tol * min(p.softest, 1.0) or (p.grad_norm <= p.gtol and not second):
+    if (
+        p.residual <= tol * min(p.softest, 1.0)
+        or p.residual * p.unit <= p.goal
+        or (p.grad_norm <= p.gtol and not second)
+    ):
         return Exit.TOLERANCE.value
     if second and p.residual <= _SECOND_TOL * p.softest and p.decrement <= p.softest * p.eps * abs(p.cost):
         return Exit.TOLERANCE.value

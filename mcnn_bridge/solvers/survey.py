@@ -1,5 +1,6 @@
 """What one call of a cost shows about the quickest safe way to make the others."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -7,6 +8,10 @@ from torch.autograd.function import BackwardCFunction
 
 from .._torch import has_saved_tensor_hooks, is_plain, is_transformed
 from .thin_products import ThinProduct, ThinProducts
+
+#: The attribute that marks a leaf in the graph of a result as the solver's own, for a solve whose cost uses that
+#: result.
+PRIVATE = "_belongs_to_a_solve"
 
 
 class Habits(NamedTuple):
@@ -37,10 +42,10 @@ class Survey(ThinProducts):
             self._scratch += result.nbytes
         return result
 
-    def habits(self, value: Tensor) -> Habits:
-        """Of the call that returned `value`."""
-        count = max(value.numel(), 1)
-        built_in = self._unhooked and count > 1 and value.grad_fn is not None and _is_built_in(value.grad_fn)
+    def habits(self, value: Tensor, count: int) -> Habits:
+        """Of the call that returned `value`, for `count` problems."""
+        count = max(count, 1)
+        built_in = self._unhooked and count > 1 and value.grad_fn is not None and _is_built_in(value)
         return Habits(self._scratch / count, self.worth / count, built_in)
 
 
@@ -48,12 +53,22 @@ def _memory(tensor: Any) -> int:
     return tensor.untyped_storage().data_ptr() if is_plain(tensor) else 0
 
 
-def _is_built_in(last: Any) -> bool:
-    seen, waiting = {last}, [last]
+def _is_built_in(value: Tensor) -> bool:
+    own = f"{ThinProduct.__name__}Backward"
+    return not any(isinstance(node, BackwardCFunction) and type(node).__name__ != own for node in nodes(value))
+
+
+def reaches_other_leaves(value: Tensor, leaves: Sequence[Tensor]) -> bool:
+    """Whether `value` depends on a tensor of the user's that requires a gradient."""
+    found = (node.variable for node in nodes(value) if hasattr(node, "variable"))
+    return any(not hasattr(each, PRIVATE) and all(each is not leaf for leaf in leaves) for each in found)
+
+
+def nodes(*values: Tensor) -> Iterator[Any]:
+    """Each node of their autograd graph."""
+    seen: set[Any] = {value.grad_fn for value in values} - {None}
+    waiting = list(seen)
     while waiting:
-        node = waiting.pop()
-        if isinstance(node, BackwardCFunction) and type(node).__name__ != f"{ThinProduct.__name__}Backward":
-            return False
+        yield (node := waiting.pop())
         waiting += (new := {earlier for earlier, _ in node.next_functions if earlier is not None} - seen)
         seen |= new
-    return True

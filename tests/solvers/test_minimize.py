@@ -70,6 +70,7 @@ def test_phases_of_one_problem_and_their_closed_form(method, size):
         CIRCLE,
         args=(paths, direct),
         method=method,
+        max_iter=10_000,
     )
     close(result.fun, -((direct.abs() + paths.abs().sum((1, 2))) ** 2))
 
