@@ -17,6 +17,7 @@ from .barzilai_borwein import BarzilaiBorwein
 from .batch import with_starts
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
+from .implicit import differentiable_result
 from .lbfgs import LBFGS
 from .method import Method
 from .objective import UserFunction
@@ -128,6 +129,7 @@ def minimize(
             "A solve cannot run under torch.func or forward-mode autograd; "
             "use backward() or torch.autograd.grad, and pass a batch in place of vmap"
         )
+    tracking = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
         problems, points = posed()
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
@@ -136,7 +138,12 @@ def minimize(
         care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
         method = METHODS[method] if isinstance(method, str) else method
         run = Run(problems, starts, like, method, rules, deadline, callback, progress, care)
-        return run.solve(points, lambda: posed()[1]).result()
+        answers = run.solve(points, lambda: posed()[1])
+        return (
+            differentiable_result(answers, args, tol or TOLERANCES[problems.precision])
+            if tracking
+            else answers.result()
+        )
 
 
 class _Costs(NamedTuple):

@@ -1,0 +1,191 @@
+"""The optimality conditions at an answer, and the move of the answer that undoes a change in them.
+
+The conditions are that the Lagrangian's gradient G vanishes, and that each active term T stays at its bound. With H the
+Riemannian Hessian of the Lagrangian and A the active terms' Jacobian, the point moves by u and the multipliers by μ,
+where
+
+    H u + Aᵀ μ = −dG,    A u = −dT
+
+The costs of a minimax problem may rise together, and their μ add up to 0. A symmetry makes H singular, but a loss that
+ignores the symmetry leaves the system solvable.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._linalg import full_precision, real_inner
+from .._torch import gradients
+from ..manifolds import Stacks
+from . import scaling
+from .answers import Answers
+from .by_hand import for_autograd
+from .duals import cost_span, merit_of
+from .minres import minres
+from .objective import Objective, pull_back
+from .problem import Problem
+from .result import OUTCOMES, STATUSES, Status
+from .rows import Row, beside, dot, finite, library, on_host, where
+from .space import Space
+from .survey import PRIVATE, nodes
+
+# At a point that is this many times nearer to stationary, the curvature along a symmetry is about as small.
+_FLAT = 30
+_LARGEST_FLAT = 1e-3
+_MAX_STEPS = 20_000
+
+
+class Optimality:
+    """The conditions as functions of the data, at each problem's best start. `tracked` has the data's graphs."""
+
+    def __init__(self, answers: Answers, tracked: Objective, tol: float) -> None:
+        posed, best = answers.posed, answers.best()
+        self.exits, self.duals, self.costs = answers.lines["exit"][best], answers.duals[best], answers.costs
+        self.tol, self.batch, points = tol, posed.objective.batch, answers.points_of(best)
+        self.space = space = Space(posed.objective.product, bool(self.batch), points[0])
+        merit = merit_of(self.duals, self.costs, space.device) if posed.terms else None
+        # Only its scale is used later: by then the cost's closure may hold other data.
+        self.problem = Problem.at(posed.objective, space, points, merit)
+        scaling.start_scale(self.problem)
+        scaling.equilibrate(self.problem)
+
+        multipliers = self.duals["multiplier"] if posed.terms else np.ones((len(best), 1))
+        self.active = multipliers != 0
+        self.leaves, terms = for_autograd(tracked).graph(points)
+        self.weights = torch.as_tensor(multipliers, dtype=terms.dtype, device=space.device).requires_grad_()
+        for leaf in (*self.leaves, self.weights):
+            setattr(leaf, PRIVATE, True)
+        with torch.enable_grad():
+            self.fault, self.egrads = None, []
+            try:
+                self.egrads = gradients(terms, self.leaves, True, self.weights)
+            except (RuntimeError, TypeError) as error:
+                self.fault = str(error)
+            if any(node.name() == "torch::autograd::Error" for node in nodes(*self.egrads)):
+                self.fault, self.egrads = "a function in it is once_differentiable", []
+            if posed.terms:
+                self.active |= self.duals["lower"] == self.duals["upper"]
+                active, weights = torch.as_tensor(self.active, device=space.device), self.weights[:, self.costs :]
+                bounds = torch.where(weights < 0, posed.terms.lower, posed.terms.upper).where(
+                    active[:, self.costs :], 0
+                )
+                terms = terms - torch.nn.functional.pad(bounds, (self.costs, 0)).to(terms.dtype)
+            self.terms = terms
+
+    def require_converged(self, asked: np.ndarray) -> None:
+        if (failed := asked & (STATUSES[self.exits] != Status.CONVERGED)).any():
+            outcome = OUTCOMES[self.exits[failed][0]][1]
+            self._refuse(failed, f"it {outcome}; or leave it out of the loss by result.success")
+
+    def _refuse(self, failed: np.ndarray, cause: str) -> None:
+        if failed.any():
+            index = ", ".join(map(str, np.unravel_index(failed.argmax(), self.batch or (1,))))
+            which = f"problem {index} ({failed.sum()} of {len(failed)} alike)" if self.batch else "this problem"
+            raise RuntimeError(f"The answer to {which} has no derivative: {cause}")
+
+    def move(self, by_point: Stacks, by_terms: Tensor) -> tuple[Tensor, ...]:
+        """The move of the point's stacks and of the multipliers, for these changes of G and T. It is symmetric."""
+        if self.fault:
+            raise RuntimeError(
+                f"The derivative of x needs the cost's second derivatives, which fail: {self.fault}; "
+                "use result.fun alone, or detach x"
+            )
+        with torch.no_grad(), full_precision(), np.errstate(all="ignore"):
+            return self._move(by_point, by_terms)
+
+    def _move(self, by_point: Stacks, by_terms: Tensor) -> tuple[Tensor, ...]:
+        space, problem, records = self.space, self.problem, self.problem.records
+        point, width, xp = problem.here.point, space.width, library(problem.here.point)
+        # In these units a term couples with the point about as strongly as the point's entries do with each other.
+        units = beside(point, self.active * finite(np.sqrt(records["unit"])[:, None] / self._spans(), 1.0))
+        level = beside(point, np.where(np.arange(units.shape[1]) < self.costs, on_host(units), 0))
+        level = finite(level / abs(level).sum(-1)[:, None])
+        convert = space.product.hessian_map(space.unpack(point), space.unpack(problem.here.egrad))
+        by_entries = problem.preconditioner(problem.here, True)
+
+        def balanced(part: Row) -> Row:
+            return part - level * finite(dot(level, part) / dot(level, level))
+
+        def as_row(tensor: Tensor) -> Row:
+            return beside(point, tensor.numpy(force=True)) if space.on_cpu else tensor.detach().to(point.dtype)
+
+        def multiply(row: Row) -> Row:
+            vectors = space.unpack(space.project(point, row[:, :width] * 1))
+            outputs, changes = [*self.egrads], [*vectors]
+            if self.terms.shape[1] > 1:
+                outputs.append(self.terms)
+                changes.append(
+                    torch.as_tensor(balanced(row[:, width:]) * units, device=space.device).to(self.terms.dtype)
+                )
+            *ehess, slopes = pull_back(outputs, [*self.leaves, self.weights], changes)
+            by_hessian = space.covector(point, space.pack(convert(vectors, ehess)))
+            return xp.concatenate([by_hessian, balanced(where(units > 0, as_row(slopes) * units, 0))], -1)
+
+        def precondition(row: Row) -> Row:
+            return xp.concatenate([by_entries(row[:, :width] * 1), row[:, width:]], -1)
+
+        given = xp.concatenate([space.pack(by_point), as_row(by_terms)], -1)
+        asked = on_host((given != 0).any(-1))
+        self.require_converged(asked)
+        self._refuse(asked & self._is_weakly_active(), _WEAKLY_ACTIVE)
+        self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
+        size = xp.amax(abs(given), -1)[:, None]
+        given = where(size != 0, given / size, 0)
+        tangent = space.covector(point, space.gradient(point, given[:, :width] * 1))
+        right = where(size != 0, xp.concatenate([tangent, balanced(given[:, width:] * units)], -1), 0)
+
+        flat = np.minimum(_FLAT * (records["residual"] + records["eps"]), _LARGEST_FLAT)[:, None]
+        goal = beside(point, np.maximum(flat / 3, min(self.tol, _LARGEST_FLAT)))
+        solution, left = minres(multiply, precondition, right, goal, beside(point, flat), _MAX_STEPS)
+        left, finite_loss = on_host(left)[:, 0], np.isfinite(on_host(size)[:, 0])
+        self._refuse(np.isnan(left) & finite_loss, _NO_HESSIAN)
+        # A loss that the point cannot change at all, as that of its norm on a sphere, leaves only rounding to solve
+        # for.
+        share = on_host(dot(right, precondition(right)) / dot(given, precondition(given * 1)))[:, 0]
+        self._refuse(left * np.sqrt(np.fmin(share, 1)) > np.sqrt(flat[:, 0]), _NOT_UNIQUE)
+        solution = solution * -size
+        multipliers = torch.as_tensor(balanced(solution[:, width:]) * units, device=space.device).to(by_terms.dtype)
+        return *space.unpack(where(size != 0, space.project(point, solution[:, :width] * 1), 0)), multipliers
+
+    def _spans(self) -> np.ndarray:
+        return self.duals["span"] if self.duals.shape[1] else self.problem.records["unit"][:, None]
+
+    def _is_weakly_active(self) -> np.ndarray:
+        """Whether a term is at its bound with no multiplier. The answer then follows the data to one side only."""
+        duals, near = self.duals, 10 * max(self.tol, self.space.eps)
+        if not duals.shape[1]:
+            return np.zeros(len(duals), bool)
+        values = duals["value"].copy()
+        values[:, : self.costs] -= values[:, : self.costs].max(1, keepdims=True)
+        at_bound = np.minimum(abs(values - duals["lower"]), abs(values - duals["upper"])) <= near * duals["span"]
+        idle = abs(duals["multiplier"]) * duals["span"] <= near * cost_span(duals, self.costs)
+        return (at_bound & idle & (duals["lower"] < duals["upper"])).any(1)
+
+    def _turns_the_factors(self, by_point: Stacks) -> np.ndarray:
+        """Whether a loss tells apart the tensors that hold one point of a quotient, which no step moves between."""
+        space, count = self.space, len(self.exits)
+        points = space.unpack(self.problem.here.point)
+        noises, found = space.unpack(space.noise(self.problem.here.point, 0)), np.zeros(count, bool)
+        for manifold, x, change, noise in zip(space.product.manifolds, points, by_point, noises, strict=True):
+            if manifold.quotient:
+                allowed = torch.autograd.functional.vjp(manifold.projx, x, change)[1]
+                turn = noise - manifold.proju(x, noise)
+                allowed, turn, change = (each.reshape(count, -1) for each in (allowed, turn, change))
+                found |= on_host(
+                    real_inner(allowed, turn, 1).abs()
+                    > 100 * space.eps**0.75 * change.norm(dim=1) * noise.reshape(count, -1).norm(dim=1)
+                )
+        return found
+
+
+_NOT_UNIQUE = (
+    "the cost is flat along a direction that the loss depends on, such as a global phase or a basis; "
+    "make the loss ignore it, fix it by a constraint, or lower tol if the cost is only ill-conditioned"
+)
+_WEAKLY_ACTIVE = (
+    "a constraint or a cost is exactly at its bound with a multiplier of 0, so the answer has a kink; "
+    "move or remove that bound, or use result.fun alone"
+)
+_NO_HESSIAN = (
+    "the cost's second derivative is not finite there, as that of abs or norm is at zero; write the square out"
+)
