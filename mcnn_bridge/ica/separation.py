@@ -9,11 +9,16 @@ from torch import Tensor
 
 from .._arrays import Data, as_tensor, in_kind, in_precision, real_precision, require_count, require_finite
 from .._linalg import rescaled
+from ..solvers import without_derivative
 from .adaptive import maximise_likelihood
 from .rules import RULES, Score, follow, switching_score
 from .whitening import standardise
 
 METHODS = ("adaptive", *RULES)
+_NO_DERIVATIVE = (
+    "A separation has no derivative by its mixtures; to hold it fixed, pass mixtures.detach(), "
+    "and then apply unmixing @ (mixtures - mean)"
+)
 _MAX_CHANNELS = 2048
 
 
@@ -88,7 +93,9 @@ def separate(
     def answer(result: Tensor) -> Data:
         return in_kind(result.reshape(given.shape[:-2] + result.shape[1:]), mixtures)
 
-    unmixing, mixing, mean = (answer(in_precision(each, precision)) for each in found)
+    unmixing, mixing, mean = (
+        answer(without_derivative(in_precision(each, precision), [given], _NO_DERIVATIVE)) for each in found
+    )
     # In the user's own library, so that the identity holds to the last bit.
     sources = unmixing @ ((mixtures if isinstance(mixtures, Tensor) else np.asarray(mixtures)) - mean)
     if given.dim() == 2:

@@ -1,12 +1,20 @@
 """Users' arrays as one flat batch of problems in double precision, and the way back."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._arrays import Data, as_tensor, in_kind, in_precision, real_precision, require_finite
+from ..solvers import with_gradient_of, without_derivative
+
+_ONLY_THE_RATE = (
+    'Of a design only the rate has a derivative, and of a hybrid one only with method="rate"; '
+    "detach its other parts to hold them fixed, or pose the problem to minimize, whose x has one"
+)
+_ONLY_THE_FIRST = "The rate of a design has only a first derivative; for a second, pose the problem to minimize"
 
 
 class Batch:
@@ -31,11 +39,23 @@ class Batch:
             self.shape = torch.broadcast_shapes(*leading.values())
         except RuntimeError:
             raise ValueError(f"The batch axes come first and must broadcast, but they are {leading}") from None
+        #: Whether the results have to carry gradients.
+        self.tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values())
         self.tensors = []
         for name, tensor in tensors.items():
             own = tensor.shape[len(leading[name]) :]
             tensor = tensor.to(torch.float64 if name in numbers else torch.complex128).resolve_conj()
             self.tensors.append(tensor.expand(self.shape + own).reshape(math.prod(self.shape), *own))
+
+    def design(self, part: Tensor) -> Any:
+        """`answer`, for a part of a design. It follows the input, but has no derivative."""
+        return self.answer(without_derivative(part, self.tensors if self.tracked else (), _ONLY_THE_RATE))
+
+    def rate(self, value: Tensor, at_fixed_design: Callable[..., Tensor]) -> Any:
+        """`answer`, for an optimal rate. By the envelope theorem it has the gradient of a function of `tensors`."""
+        if self.tracked:
+            value = with_gradient_of(at_fixed_design(*self.tensors), value, _ONLY_THE_FIRST)
+        return self.answer(value)
 
     def answer(self, result: Tensor) -> Any:
         """`result` with the batch axes, the precision and the kind of the input."""

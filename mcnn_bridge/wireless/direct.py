@@ -16,7 +16,7 @@ from .grid import search_grid
 from .wiring import Wiring
 
 _CIRCLES = (ComplexCircle(), ComplexCircle())
-_TOLERANCE = 1e-4
+_TOLERANCE, _EXACT_TOLERANCE = 1e-4, 1e-7
 # After this many steps about a thousandth of the rate is left to gain. Spare chains make the descent much longer.
 _STEPS, _STEPS_WITH_SPARE_CHAINS = 35, 150
 # Keeps dependent columns from breaking the factorisations.
@@ -49,18 +49,30 @@ def _loss(
 
 
 def maximise_rate(
-    channel: Tensor, ends: tuple[Wiring, Wiring], streams: int, start: tuple[Tensor, ...], levels: int | None
+    channel: Tensor,
+    ends: tuple[Wiring, Wiring],
+    streams: int,
+    start: tuple[Tensor, ...],
+    levels: int | None,
+    exactly: bool,
 ) -> list[tuple[Tensor, ...]]:
-    """The phases of both ends, as candidates: the continuous answer, and for `levels` the best found on the grid."""
+    """The phases of both ends, as candidates: the continuous answer, and for `levels` the best found on the grid.
+
+    The continuous answer is `exactly` stationary on request, as the derivative of its rate needs.
+    """
     loss = functools.partial(_loss, ends, streams)
     # The phases need only single precision. Beyond these gains, the best ones stay as they are.
     size = torch.linalg.matrix_norm(channel, keepdim=True).clamp(min=1e-300)
-    args = ((channel * (size.clamp(1e-4, 1e6) / size)).to(torch.complex64),)
+    channel = channel * (size.clamp(1e-4, 1e6) / size)
+    args = (channel.to(torch.complex64),)
     points = tuple(phases.to(torch.complex64) for phases in start)
     steps = _STEPS_WITH_SPARE_CHAINS if any(end.chains > streams for end in ends) else _STEPS
     found = [minimize(loss, points, _CIRCLES, args=args, grad=True, confirm=False, tol=_TOLERANCE, max_iter=steps).x]
     if levels:
         found.append(search_grid(loss, found[0], _CIRCLES, args, levels))
+    elif exactly:
+        points = tuple(phases.to(channel.dtype) for phases in found[0])
+        found = [minimize(loss, points, _CIRCLES, args=(channel,), grad=True, confirm=False, tol=_EXACT_TOLERANCE).x]
     return [tuple(_CIRCLES[0].projx(phases.to(channel.dtype)) for phases in pair) for pair in found]
 
 

@@ -1,6 +1,7 @@
 """`hybrid_beamforming`: its arguments, its methods and its result."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -30,7 +31,7 @@ class HybridDesign:
     analog_combiner: Data
     #: (…, n_rf, n_streams).
     digital_combiner: Data
-    #: The spectral efficiency, in bit/s/Hz.
+    #: The spectral efficiency, in bit/s/Hz. From the default method it carries gradients to the channel and the SNR.
     rate: Data
     #: That of the fully digital link at equal power, for reference.
     digital_rate: Data
@@ -70,15 +71,15 @@ def hybrid_beamforming(
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
     levels, streams = levels_of(bits), require_count(n_streams, "n_streams")
+    batch = Batch({"channel": channel}, {"snr_db": (snr_db, 0)})
     with torch.inference_mode(False), torch.no_grad():
-        batch = Batch({"channel": channel}, {"snr_db": (snr_db, 0)})
         h = per_stream(batch.tensors[0], batch.tensors[1], streams)
         ends = _wirings(h.shape, streams, n_rf, connection)
         targets = _singular_vectors(h, streams)
         fit = _FITS.get(method if len(h) else "", fitting.extract_phases)
         candidates = [tuple(fit(target, end, generator) for target, end in zip(targets, ends, strict=True))]
         if method == "rate" and len(h):
-            candidates += direct.maximise_rate(h, ends, streams, candidates[0], levels)
+            candidates += direct.maximise_rate(h, ends, streams, candidates[0], levels, batch.tracked)
 
         def completed(phases: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             f, w = (end.analog(rounded(x, levels) if levels else x) for end, x in zip(ends, phases, strict=True))
@@ -89,7 +90,20 @@ def hybrid_beamforming(
             by_f = _at_power(f, by_f, streams)
             return f, by_f, w, by_w, link_rate(h, f @ by_f, w @ by_w)
 
-        return HybridDesign(*map(batch.answer, (*best_of(list(map(completed, candidates))), link_rate(h, *targets))))
+        f, by_f, w, by_w, rate = best_of(list(map(completed, candidates)))
+        digital_rate = link_rate(h, *targets)
+
+    def rate_through(precoder: Tensor, combiner: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        return lambda channel, snr_db: link_rate(per_stream(channel, snr_db, streams), precoder, combiner)
+
+    return HybridDesign(
+        batch.design(f),
+        batch.design(by_f),
+        batch.design(w),
+        batch.design(by_w),
+        batch.rate(rate, rate_through(f @ by_f, w @ by_w)) if method == "rate" else batch.design(rate),
+        batch.rate(digital_rate, rate_through(*targets)),
+    )
 
 
 def _wirings(shape: torch.Size, streams: int, n_rf: int | tuple[int, int], connection: str) -> tuple[Wiring, Wiring]:

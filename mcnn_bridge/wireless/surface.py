@@ -37,7 +37,7 @@ class SurfaceDesign:
     phases: Data
     #: (…, M, K), with ‖W‖² = power.
     precoder: Data
-    #: The weighted sum rate, in bit/s/Hz.
+    #: The weighted sum rate, in bit/s/Hz. It carries gradients to the channels, the weights and both powers.
     rate: Data
 
 
@@ -68,8 +68,8 @@ def optimize_ris(
     """
     levels, channels = levels_of(bits), {"direct": direct, "reflected": reflected, "incident": incident}
     numbers = {"weights": ([1.0] if weights is None else weights, 1), "power": (power, 0), "noise": (noise, 0)}
+    batch = Batch(channels, numbers)
     with torch.inference_mode(False), torch.no_grad():
-        batch = Batch(channels, numbers)
         h_d, h_r, g, omega, budget, sigma = batch.tensors
         omega = omega.expand(h_d.shape[:2]) if weights is None else omega
         _require_fit(h_d, h_r, g, omega, budget, sigma)
@@ -88,10 +88,16 @@ def optimize_ris(
         def completed(phases: Tensor, amplitudes: Tensor) -> tuple[Tensor, ...]:
             channel = _channel(phases, h_d, h_r, g)
             precoder = _precoder(amplitudes, capped * channel)
-            return phases, precoder, _rate(gain * channel @ precoder, omega)
+            return phases, amplitudes, precoder, _rate(gain * channel @ precoder, omega)
 
-        phases, precoder, rate = best_of([completed(*each) for each in candidates])
-        return SurfaceDesign(*map(batch.answer, (phases, precoder * budget.sqrt()[:, None, None], rate)))
+        phases, amplitudes, precoder, rate = best_of([completed(*each) for each in candidates])
+        precoder = precoder * budget.sqrt()[:, None, None]
+
+    def uplink_rate(h_d: Tensor, h_r: Tensor, g: Tensor, omega: Tensor, budget: Tensor, sigma: Tensor) -> Tensor:
+        gain = (budget.sqrt() / sigma.sqrt())[:, None, None]
+        return -_uplink(amplitudes, gain * _channel(phases, h_d, h_r, g), omega)[0] / math.log(2)
+
+    return SurfaceDesign(batch.design(phases), batch.design(precoder), batch.rate(rate, uplink_rate))
 
 
 def _require_fit(h_d: Tensor, h_r: Tensor, g: Tensor, weights: Tensor, power: Tensor, noise: Tensor) -> None:

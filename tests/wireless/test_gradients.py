@@ -1,0 +1,48 @@
+"""The rates follow their inputs, as finite differences of whole designs show. Nothing else drops a gradient."""
+
+import pytest
+import torch
+
+from mcnn_bridge import ica, wireless
+from tests.support import normal
+
+
+def agrees_with_differences(rate, *inputs):
+    inputs = [each.requires_grad_() for each in inputs]
+    return torch.autograd.gradcheck(
+        rate, inputs, eps=1e-3, atol=1e-4, rtol=1e-3, fast_mode=True, check_undefined_grad=False
+    )
+
+
+def numbers(*values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("connection", ["full", "partial"])
+@pytest.mark.parametrize("field", ["rate", "digital_rate"])
+def test_hybrid_rates(field, connection):
+    def rate(channel, snr_db):
+        return getattr(wireless.hybrid_beamforming(channel, 2, 2, snr_db=snr_db, connection=connection), field)
+
+    assert agrees_with_differences(rate, normal(2, 4, 8), numbers(0, 5))
+
+
+def test_the_rate_with_a_surface():
+    def rate(direct, reflected, incident, weights, power, noise):
+        return wireless.optimize_ris(direct, reflected, incident, weights=weights, power=power, noise=noise).rate
+
+    channels = (normal(2, 3), normal(2, 6), normal(6, 3) / 3)
+    assert agrees_with_differences(rate, *channels, numbers(1, 1.5), numbers(2)[0], numbers(0.5)[0])
+
+
+def test_what_has_no_derivative_says_so():
+    channel, mixtures = normal(4, 8).requires_grad_(), (normal(2, 500) ** 3).requires_grad_()
+    parts = [
+        wireless.hybrid_beamforming(channel, 2, 2, 0).analog_precoder,
+        wireless.hybrid_beamforming(channel, 2, 2, 0, method=wireless.hybrid.METHODS[-1]).rate,
+        wireless.optimize_ris(channel[:2, :3], normal(2, 6), normal(6, 3)).phases,
+        ica.separate(mixtures).sources,
+    ]
+    for part in parts:
+        with pytest.raises(RuntimeError, match="derivative"):
+            part.real.sum().backward()
