@@ -69,7 +69,7 @@ def _solve(case: Case) -> Report:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mcnn-bridge", description="Optimization on complex manifolds.")
     parser.add_argument("--version", action="version", version=importlib.metadata.version("mcnn-bridge"))
-    summary = "Solve a catalogue of problems with mcnn_bridge, geoopt and pymanopt, and compare the answers."
+    summary = "Solve a catalogue of problems with mcnn_bridge, geoopt, pymanopt and SciPy, and compare the answers."
     check = parser.add_subparsers(dest="command", required=True).add_parser(
         "crosscheck", help=summary, description=summary
     )

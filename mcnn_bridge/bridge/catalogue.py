@@ -4,8 +4,8 @@ Each cost is one formula over `xp`, which is torch on one side and autograd.nump
 fixed, so that the optimizers with a learning rate converge in about as many steps at every size.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import autograd.numpy
 import geoopt
@@ -29,18 +29,11 @@ from ..manifolds import (
     UnitDeterminant,
     adapt,
 )
-from .problem import Problem, normal, product_manifold, reference_problem
+from .constrained_catalogue import RECIPES
+from .problem import Problem, Recipe, Terms, mixed, mixing_weights, normal, product_manifold, reference_problem
 from .reference import Array, adjoint
 
 MIN_SIZE, MAX_SIZE = 2, 512
-
-
-class Recipe(NamedTuple):
-    #: Called as cost(xp, *points, *data).
-    cost: Callable[..., Any]
-    data: tuple[Array, ...]
-    factors: Sequence[tuple[geoopt.Manifold, tuple[int, ...]]]
-    optimum: float | None
 
 
 def _energy(xp: Any, z: Any) -> Any:
@@ -328,6 +321,7 @@ CATALOGUE: dict[str, Callable[[Generator, int], Recipe]] = {
         low_rank_covariance,
         signal_covariance,
         unequal_powers,
+        *RECIPES,
     )
 }
 
@@ -345,11 +339,19 @@ def build_problem(name: str, size: int = 12, seed: int = 0) -> Problem:
 
 def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
     """Give a recipe a random start, and a cost for each side."""
-    cost, data, factors, optimum = recipe
+    cost, data, factors, optimum, costs, bounds = recipe
     manifolds = tuple(manifold for manifold, _ in factors)
     generator = torch.Generator().manual_seed(seed)
     start = [adapt(m).random(shape, dtype=torch.complex128, generator=generator).numpy() for m, shape in factors]
     product, tensors = product_manifold(manifolds, start), [torch.from_numpy(array) for array in data]
+    terms = None
+    if costs:
+        vector = recipe.cost
+        terms = Terms(lambda *x: vector(torch, *x, *tensors), lambda *x: vector(np, *x, *data), costs, *bounds)
+        weights = mixing_weights(terms.reference(*start))
+
+        def cost(xp: Any, *arguments: Any) -> Any:
+            return mixed(vector(xp, *arguments), weights)
 
     @pymanopt.function.autograd(product)
     def numpy_cost(*points: Array) -> Any:
@@ -365,4 +367,5 @@ def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
         ),
         optimum=None if optimum is None else float(optimum),
         seed=seed,
+        terms=terms,
     )

@@ -9,6 +9,7 @@ import torch
 
 from ..diagnostics import check_gradient
 from ..manifolds import adapt
+from .compare_constrained import constrained_runs
 from .contenders import CONTENDERS, Contender, Scales, Trace, solve_classically
 from .problem import Points, Problem
 from .report import Outcome, Report, Run
@@ -26,8 +27,40 @@ def compare(
     strict: bool = True,
     finished: Callable[[], object] = lambda: None,
 ) -> Report:
-    """The report on `problem`. If `strict`, each torch solver must converge. `finished` is called after each."""
+    """The report on `problem`. If `strict`, each torch solver must converge. `finished` is called after each.
+
+    A problem with constraints or several costs has solvers of its own in place of `contenders`: ours, and SciPy's
+    SLSQP.
+    """
     probe = _nudged(problem, problem.start, 0.1)
+    symmetries = find_symmetries(problem, probe)
+    differences = check_gradient(problem.cost, tuple(problem.tensors(probe)), problem.manifolds)
+    if problem.terms is None:
+        least, runs = _runs(problem, contenders, probe, symmetries, finished)
+    else:
+        least, runs = constrained_runs(problem, symmetries, finished)
+    return Report(
+        problem.name,
+        manifold=" × ".join(f"{m!r} {point.shape}" for m, point in zip(problem.manifolds, problem.start, strict=True)),
+        seed=problem.seed,
+        optimum=least,
+        closed_form=problem.optimum is not None,
+        symmetry=", ".join(symmetries),
+        gradient_error=_gradient_error(problem, probe),
+        gradient_fault=None if differences.ok else differences.message,
+        strict=strict,
+        runs=runs,
+    )
+
+
+def _runs(
+    problem: Problem,
+    contenders: Sequence[Contender],
+    probe: Points,
+    symmetries: list[str],
+    finished: Callable[[], object],
+) -> tuple[float, list[Run]]:
+    """The least cost, and each contender's run."""
     slope = _STOP * max(problem.slope(problem.start), problem.slope(probe))
     settled = _polished(problem, problem.start, slope)
     curvature = max(_curvature(problem, problem.start), _curvature(problem, settled))
@@ -51,8 +84,6 @@ def compare(
     # Where the least cost is near zero, gaps are relative to the fall in cost.
     fall = max(problem.value(problem.start), problem.value(probe)) - least
     unit = max(abs(least), 1e-3 * fall) or 1.0
-    symmetries = find_symmetries(problem, probe)
-    differences = check_gradient(problem.cost, tuple(problem.tensors(probe)), problem.manifolds)
 
     def judge(contender: Contender, trace: Trace, elapsed: float) -> Run:
         cost, violation = problem.value(trace.points), problem.violation(trace.points)
@@ -84,18 +115,7 @@ def compare(
             gaps=[(value - least) / unit for value in trace.costs],
         )
 
-    return Report(
-        problem.name,
-        manifold=" × ".join(f"{m!r} {point.shape}" for m, point in zip(problem.manifolds, problem.start, strict=True)),
-        seed=problem.seed,
-        optimum=least,
-        closed_form=problem.optimum is not None,
-        symmetry=", ".join(symmetries),
-        gradient_error=_gradient_error(problem, probe),
-        gradient_fault=None if differences.ok else differences.message,
-        strict=strict,
-        runs=list(map(judge, contenders, traces, seconds)),
-    )
+    return least, list(map(judge, contenders, traces, seconds))
 
 
 def _entry_size(points: Points) -> float:

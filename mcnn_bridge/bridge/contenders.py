@@ -40,6 +40,8 @@ class Trace(NamedTuple):
     points: Points
     #: The cost at the start and after each iteration.
     costs: list[float]
+    #: Whether the solver says that it has met the constraints.
+    claims_success: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import geoopt
 import numpy as np
@@ -13,6 +13,39 @@ from torch import Tensor
 from .reference import Array, to_pymanopt
 
 Points = Sequence[Array]
+
+
+class Recipe(NamedTuple):
+    #: Called as cost(xp, *points, *data).
+    cost: Callable[..., Any]
+    data: tuple[Array, ...]
+    factors: Sequence[tuple[geoopt.Manifold, tuple[int, ...]]]
+    optimum: float | None
+    #: If not 0, `cost` returns a vector: so many costs, and then the constraints, which have these bounds.
+    costs: int = 0
+    bounds: tuple[Array, Array] = (np.zeros(0), np.zeros(0))
+
+
+class Terms(NamedTuple):
+    """The costs, whose largest is minimised, and then the constraints: as one vector in torch, and in NumPy."""
+
+    function: Callable[..., Tensor]
+    reference: Callable[..., Array]
+    costs: int
+    lower: Array
+    upper: Array
+
+    def largest_cost(self, points: Points) -> float:
+        return float(self.reference(*points)[: self.costs].max())
+
+
+def mixed(terms: Sequence[Any], weights: Array) -> Any:
+    return sum(term * float(weight) for term, weight in zip(terms, weights, strict=True))
+
+
+def mixing_weights(values: Array) -> Array:
+    """Weights with no pattern, under which terms of these sizes count about alike."""
+    return np.random.default_rng(0).uniform(1, 2, len(values)) / np.where(values != 0, abs(values), 1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +64,8 @@ class Problem:
     seed: int | None = None
     #: Where the torch side runs.
     device: torch.device | str = "cpu"
+    #: With these, `cost` and `reference` are a mix of all the terms, which shows their gradients and symmetries.
+    terms: Terms | None = None
 
     def tensors(self, points: Points) -> list[Tensor]:
         return [torch.tensor(np.ascontiguousarray(point), device=self.device) for point in points]

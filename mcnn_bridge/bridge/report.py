@@ -20,11 +20,11 @@ class Outcome(enum.StrEnum):
 
     #: Feasible, and within the solver's tolerance of the optimum.
     AGREES = "agrees"
-    #: Worse, but trust regions cannot improve on it either.
+    #: Worse, but trust regions, or SLSQP under constraints, cannot improve on it either.
     OTHER_MINIMUM = "other local minimum"
     #: Worse, and trust regions go on from it to a lower cost.
     NOT_CONVERGED = "not converged"
-    #: Off the manifold.
+    #: Off the manifold, or beyond a bound.
     INFEASIBLE = "infeasible"
     #: Below the closed form, or the two sides give the same point different costs.
     DISAGREES = "disagrees"
@@ -95,11 +95,12 @@ class Report:
         faults = [self.gradient_fault] if self.gradient_fault else []
         if not self.gradient_error <= _GRADIENT_TOLERANCE:
             faults.append(f"the Riemannian gradient differs from the reference by {self.gradient_error:.1e}")
+        reference = "scipy" if any(run.family == "scipy" for run in self.runs) else "pymanopt"
         for run in self.runs:
-            excused = run.outcome == Outcome.NOT_CONVERGED and (run.family == "pymanopt" or not self.strict)
+            excused = run.outcome == Outcome.NOT_CONVERGED and (run.family == reference or not self.strict)
             if not (run.converged or excused):
                 faults.append(f"{run.solver}: {run.outcome}")
-        for family in ("mcnn_bridge", "pymanopt"):
+        for family in ("mcnn_bridge", reference):
             if not any(run.converged for run in self.runs if run.family == family):
                 faults.append(f"no solver from {family} converged")
         if self.closed_form and all(run.outcome != Outcome.AGREES for run in self.runs):

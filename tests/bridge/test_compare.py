@@ -34,11 +34,12 @@ def outcomes(report):
 
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_every_solver_agrees(name):
-    report = compare(build_problem(name, size=7, seed=3))
+    report = compare(problem := build_problem(name, size=7, seed=3))
+    peers, feasible = ({"scipy"}, 1e-8) if problem.terms else ({"geoopt", "pymanopt"}, 1e-13)
     assert report.agree, report
-    assert {run.family for run in report.runs} == {"mcnn_bridge", "geoopt", "pymanopt"}
+    assert {run.family for run in report.runs} == {"mcnn_bridge", *peers}
     for run in report.runs:
-        assert abs(run.gap) <= run.tolerance and run.distance < 1e-3 and run.constraint_error < 1e-13, run
+        assert abs(run.gap) <= run.tolerance and run.distance < 1e-3 and run.constraint_error < feasible, run
 
 
 def test_each_manifold_has_two_problems():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import NonlinearConstraint
 
 import mcnn_bridge as mcnn
 from tests.support import array, close, energy, normal
@@ -42,3 +43,29 @@ def test_a_tiny_answer_from_the_origin():
     report = mcnn.crosscheck(lambda z: 1e18 * energy(z - target), torch.zeros_like(target), mcnn.ComplexEuclid)
     assert report.agree and report.symmetry == "none"
     assert all(run.cost < 1e-7 for run in report.runs if run.converged)
+
+
+def test_constraints_and_minimax_are_checked_against_scipy():
+    points = torch.tensor([1, -1, 0.5j], dtype=torch.complex128)
+    raised = NonlinearConstraint(lambda z: z.imag, 2, np.inf)
+    problem = (lambda z: (z - points).abs().square(), normal(1), mcnn.ComplexEuclid())
+    for constraints, least in (((), 1), (raised, 5)):
+        report = mcnn.crosscheck(*problem, constraints=constraints, minimax=True)
+        assert report.agree and "SLSQP" in str(report), report
+        close(report.optimum, least, 1e-8)
+
+
+def test_a_wrong_derivative_in_a_constraint_is_exposed():
+    target = 3 * normal(3)
+    ball = NonlinearConstraint(lambda x: (x.detach().conj() * x).real.sum() + x[0].real, -np.inf, 1)
+    assert not mcnn.crosscheck(lambda x: energy(x - target), normal(3), mcnn.ComplexEuclid(), constraints=ball).agree
+
+
+def test_an_infeasible_problem_is_no_agreement():
+    beyond = NonlinearConstraint(lambda x: x[0].real, 2, np.inf)
+    assert not mcnn.crosscheck(lambda x: x[1].real, normal(3), mcnn.ComplexCircle(), constraints=beyond).agree
+
+
+def test_a_problem_too_large_for_slsqp_is_refused():
+    with pytest.raises(ValueError, match="at most 600 real unknowns"):
+        mcnn.crosscheck(lambda x: x.real, normal(301), mcnn.ComplexCircle(), minimax=True)

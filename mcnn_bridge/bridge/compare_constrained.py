@@ -1,0 +1,104 @@
+"""Solve a problem with constraints or several costs by our methods and by SciPy, and judge the answers in NumPy."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import NonlinearConstraint
+
+from ..solvers import minimax
+from .contenders import Trace
+from .problem import Points, Problem
+from .report import Outcome, Run
+from .sqp import Chart, solve_by_slsqp
+from .symmetry import distance
+
+# Steepest descent and Barzilai–Borwein are too slow for the stiff merit of many active terms.
+METHODS = ("lbfgs", "conjugate-gradient", "trust-regions")
+# A constraint that is met to 1e-9 moves the cost at first order, where a gradient of that size moves it at second.
+_TOLERANCE, _FEASIBLE = 1e-7, 1e-8
+
+
+def constrained_runs(
+    problem: Problem, symmetries: list[str], finished: Callable[[], object]
+) -> tuple[float, list[Run]]:
+    """The least cost, and each solver's run."""
+    terms = problem.terms
+    assert terms is not None
+    solvers = [
+        ("mcnn_bridge", f"{'minimax' if terms.costs > 1 else 'minimize'} {method}", method) for method in METHODS
+    ]
+    solvers.append(("scipy", "SLSQP", ""))
+    traces, seconds = [], []
+    for *_, method in solvers:
+        start = time.perf_counter()
+        traces.append(_solve(problem, method) if method else solve_by_slsqp(problem, problem.start))
+        seconds.append(time.perf_counter() - start)
+        finished()
+
+    def violation(points: Points) -> float:
+        known = all(np.isfinite(x).all() for x in points)
+        return max(problem.violation(points), Chart(problem, points).violation()) if known else math.nan
+
+    def polished(points: Points) -> float:
+        """The cost that SLSQP reaches from near `points`. The nudge dislodges a saddle."""
+        chart = Chart(problem, points)
+        near = chart.point(1e-3 * np.random.default_rng(0).normal(size=len(chart.origin)) / len(chart.origin) ** 0.5)
+        end = solve_by_slsqp(problem, near).points
+        return terms.largest_cost(end) if violation(end) < _FEASIBLE else math.inf
+
+    errors = [violation(trace.points) for trace in traces]
+    sound = [trace.points for trace, error in zip(traces, errors, strict=True) if error < _FEASIBLE]
+    best = min(sound, key=terms.largest_cost, default=problem.start)
+    least = problem.optimum
+    if least is None:
+        least = min(terms.largest_cost(best), polished(best)) if sound else math.nan
+    # Where the least cost is near zero, gaps are relative to its change over the size of the point, or its fall.
+    span = max(Chart(problem, best).spans[: terms.costs].max(), 1e-3 * (terms.largest_cost(problem.start) - least))
+    unit = max(abs(least), span / 10)
+
+    def judge(solver: tuple[str, str, str], trace: Trace, error: float, elapsed: float) -> Run:
+        gap = ((cost := terms.largest_cost(trace.points)) - least) / unit
+        if not math.isfinite(cost + error):
+            outcome = Outcome.NOT_CONVERGED
+        elif error >= _FEASIBLE:
+            outcome = Outcome.INFEASIBLE if trace.claims_success else Outcome.NOT_CONVERGED
+        elif gap < -_TOLERANCE or not abs(trace.costs[-1] - cost) <= _TOLERANCE * max(unit, abs(cost)):
+            outcome = Outcome.DISAGREES
+        elif gap <= _TOLERANCE:
+            outcome = Outcome.AGREES
+        elif abs(cost - polished(trace.points)) <= _TOLERANCE * unit:
+            outcome = Outcome.OTHER_MINIMUM
+        else:
+            outcome = Outcome.NOT_CONVERGED
+        known = math.isfinite(cost + error)
+        return Run(
+            *solver[:2],
+            outcome,
+            cost,
+            gap,
+            _TOLERANCE,
+            distance=distance(problem, trace.points, best, symmetries) if known else math.nan,
+            grad_norm=Chart(problem, trace.points).slope() if known else math.nan,
+            constraint_error=error,
+            iterations=len(trace.costs) - 1,
+            seconds=elapsed,
+            gaps=[(value - least) / unit for value in trace.costs],
+        )
+
+    return least, list(map(judge, solvers, traces, errors, seconds))
+
+
+def _solve(problem: Problem, method: str) -> Trace:
+    terms = problem.terms
+    assert terms is not None
+    bounds = NonlinearConstraint(lambda *x: terms.function(*x)[terms.costs :], terms.lower, terms.upper)
+    result = minimax(
+        lambda *x: terms.function(*x)[: terms.costs],
+        tuple(problem.tensors(problem.start)),
+        problem.manifolds,
+        constraints=[bounds] if len(terms.lower) else [],
+        method=method,
+    )
+    return Trace([x.numpy(force=True) for x in result.x], result.history.tolist(), result.success)
