@@ -99,7 +99,7 @@ class _Rounds:
         # At zeros or ones, the constraints may have no gradient or all the same one.
         outside = violation(self.duals[numbers], on_host(problem.here.terms), self.costs).any(1)
         records["nudged"] = (outside | (self.costs > 1) | (self.care == Care.OWN_TOLERANCE)) & (records["budget"] > 0)
-        self._keep_if_best(problem, ~outside)
+        self._keep_if_best(problem, np.logical_not(outside))
         problem.on_some(records["nudged"], _nudge)
         self._anchor(problem, self._measured(problem))
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
