@@ -27,7 +27,7 @@ from .stopping import TOLERANCES
 _STRENGTH, _GROWTH = 5, 3
 # The same for the costs under a level. Each start has a strength of its own, since a soft level leads all starts to one
 # minimum, and a sharp one misses others.
-_LEVEL_STRENGTHS, _LEVEL_GROWTH = np.array([2, 60, 2000, 10, 400]), 2.1
+_LEVEL_STRENGTHS, _LEVEL_GROWTH = np.array([2, 60, 10, 200]), 2.1
 # A round reduces the gradient to this share, and a term lags unless that leaves at most this share of its error.
 _SHARE, _PROGRESS = 0.15, 0.5
 # While the weights of the costs are this far off, a round goes ten times as deep, or they would swing.
