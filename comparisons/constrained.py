@@ -56,7 +56,9 @@ def textbook_cone_program(h):
     import cvxpy as cp
 
     precoder, gain = cp.Variable(h.T.shape, complex=True), math.sqrt(1 + 1 / FLOOR)
-    floors = [cp.norm(cp.hstack([row @ precoder, 1])) <= gain * cp.real(row @ precoder[:, k]) for k, row in enumerate(h)]
+    floors = [
+        cp.norm(cp.hstack([row @ precoder, 1])) <= gain * cp.real(row @ precoder[:, k]) for k, row in enumerate(h)
+    ]
     return cp.Problem(cp.Minimize(cp.norm(precoder, "fro")), floors).solve(cp.CLARABEL) ** 2
 
 

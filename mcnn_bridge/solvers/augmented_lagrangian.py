@@ -2,9 +2,6 @@
 
 A round descends on the merit of merit.py until the gradient has fallen by a share. It then moves the multipliers, and
 raises the penalty of each term that lags. The method keeps its memory throughout, so a round needs only a few steps.
-
-Penalties are set from spans that are measured at an anchor, so no unit matters. A point that has gone far gets a new
-anchor, unless the merit has led it away from the feasible set: then it returns, with higher penalties.
 """
 
 import enum
@@ -13,27 +10,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import confirming, scaling
+from .anchors import Anchors
 from .confirming import Care
-from .duals import cost_span, ease, eased, excess, measure_spans, merit_of, next_multipliers, penalties, violation
+from .duals import GROWTH, STRENGTH, cost_span, ease, merit_of, next_multipliers, penalties, violation
 from .loop import Loop
 from .problem import Problem, choose
 from .records import Exit
 from .review import FIRST_STAGE
-from .rows import Row, beside, on_host
+from .rows import beside, on_host
 from .stopping import TOLERANCES
 
-# These constants took the fewest evaluations, with no failure, in sweeps over the problems of
-# comparisons/constrained.py. The first strength of a constraint, and the factor by which it grows.
-_STRENGTH, _GROWTH = 5, 3
-# The same for the costs under a level. Each start has a strength of its own, since a soft level leads all starts to one
-# minimum, and a sharp one misses others.
+# The constants come from sweeps over the problems of comparisons/constrained.py.
+# The first strength of the costs under a level, and its growth. Each start has its own, since a soft level leads all
+# starts to one minimum, and a sharp one misses others.
 _LEVEL_STRENGTHS, _LEVEL_GROWTH = np.array([2, 60, 10, 200]), 2.1
 # A round reduces the gradient to this share, and a term lags unless that leaves at most this share of its error.
 _SHARE, _PROGRESS = 0.15, 0.5
 # While the weights of the costs are this far off, a round goes ten times as deep, or they would swing.
 _UNSETTLED = 1e-2
-# The spans hold for this share of the point's size.
-_FAR = 0.3
 # The trials between two looks at a problem, and those of a round that show it to need the reviews.
 _TRIALS, _BRIEF_TRIALS = 15, 150
 # A brief descent with no more accepted steps has a memory of another merit.
@@ -41,14 +35,8 @@ _FEW_STEPS = 4
 # A round under a level is cut short after so many trials, if the error of the weights is above the first of these. With
 # more active costs than L-BFGS has pairs, a round hardly ends otherwise, so the second holds.
 _LEVEL_TRIALS, _CUT_ERRORS, _CROWD = 60, (1e-4, 1e-6), 32
-# The excess, in spans, below which a point is as good as feasible, above which a term may have saturated, and above
-# which the point is far outside.
-_CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
-# The growth of a term that a point has run away from.
-_RUNAWAY_GROWTH = 10
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
 _PATIENCE, _MAX_ROUNDS, _RETREATS = 20, 1000, 3
-_ESCAPED = 1e12
 
 
 class _Pace(enum.IntEnum):
@@ -68,12 +56,14 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
     records["accuracy"] = tol if tol or gtol < 0 else TOLERANCES[problem.space.real]
     records["budget"], records["haven_cost"], records["doubted_cost"] = records["max_iter"], np.inf, np.nan
     records["exit"][~np.isfinite(records["cost"])] = Exit.NOT_FINITE
-    rounds = _Rounds(loop, care, duals, costs, tol, gtol, point * 1, point * np.nan, problem.scale.sizes)
+    anchors = Anchors(duals, costs, point * 1, point * np.nan, problem.scale.sizes)
+    rounds = _Rounds(loop, care, duals, costs, tol, gtol, anchors)
     problem.on_some(records["exit"] == Exit.RUNNING, rounds.begin, starts)
     while (going := records["exit"] == Exit.RUNNING).any():
         pace = records["pace"][going].min()
         problem.on_some(going & (records["pace"] == pace), rounds.advance, pace)
-    rounds.end(problem)
+    failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
+    problem.on_some(failed & (records["haven_cost"] < anchors.cost(problem)), anchors.go_to_haven)
 
 
 @dataclass
@@ -84,24 +74,20 @@ class _Rounds:
     costs: int
     tol: float
     gtol: float
-    #: For each slot: where the spans were measured, the lowest feasible point so far, and the first
-    #: size.
-    anchors: Row
-    havens: Row
-    first_sizes: np.ndarray
+    anchors: Anchors
 
     def begin(self, problem: Problem, starts: np.ndarray) -> None:
         records, numbers = problem.records, problem.records["problem"]
-        self.duals["strength"][numbers] = _STRENGTH
+        self.duals["strength"][numbers] = STRENGTH
         self.duals["strength"][numbers, : self.costs] = _LEVEL_STRENGTHS.take(starts, mode="wrap")[:, None] * (
             self.costs > 1
         )
         # At zeros or ones, the constraints may have no gradient or all the same one.
         outside = violation(self.duals[numbers], on_host(problem.here.terms), self.costs).any(1)
         records["nudged"] = (outside | (self.costs > 1) | (self.care == Care.OWN_TOLERANCE)) & (records["budget"] > 0)
-        self._keep_if_best(problem, np.logical_not(outside))
+        self.anchors.keep_if_best(problem, np.logical_not(outside))
         problem.on_some(records["nudged"], _nudge)
-        self._anchor(problem, self._measured(problem))
+        self.anchors.anchor(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
         self._pose(problem)
 
@@ -117,15 +103,11 @@ class _Rounds:
         duals = self.duals[records["problem"]]
         multipliers, errors = next_multipliers(problem, duals)
         records["held"] |= multipliers[:, self.costs :].any(1)
-        far = (
-            ~(self._travel(problem) <= _FAR)
-            | self._has_shrunk(problem).any(-1)
-            | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
-        )
+        far = self.anchors.is_far(problem) | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
         error = (abs(errors) / duals["span"]).max(1)
         settled = ~far & (records["share"] == 1) & (error <= accuracy)
         # Where the multipliers are not unique, a second descent may lower the merit and lead back to the same cost.
-        cost = self._cost(problem)
+        cost, excess = self.anchors.cost(problem), self.anchors.excess(problem)
         records["confirmed"] |= (
             settled
             & stationary
@@ -137,7 +119,7 @@ class _Rounds:
         if self.loop.interrupted:
             over, ready = ~done, ready & False
         records["doubted_cost"][ready] = cost[ready]
-        self._keep_if_best(problem, ~far & (self._excess(problem) <= accuracy))
+        self.anchors.keep_if_best(problem, ~far & (excess <= accuracy))
         reached = stationary | (exits == Exit.TOLERANCE) | (stalled & (pace != _Pace.BRIEF))
         crowded = np.count_nonzero(multipliers[:, : self.costs], 1) > _CROWD
         cut = (
@@ -153,9 +135,10 @@ class _Rounds:
 
         far &= ~over
         problem.on_some(reached, self._update, multipliers, errors, cut & crowded)
-        problem.on_some(far, self._move_on)
+        problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_pose)
-        records["exit"][over & (records["exit"] == Exit.MAX_ITER) & self._is_stuck_outside(problem)] = Exit.INFEASIBLE
+        stuck = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
+        records["exit"][over & stuck & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
     def _descend(self, problem: Problem, pace: _Pace) -> None:
         records = problem.records
@@ -206,126 +189,37 @@ class _Rounds:
         # Near the rounding floor, the point moves only once the multipliers have changed enough.
         lagging &= ((records["trials"] > records["posed_at"]) | (now.max(1) > 1000 * records["eps"]))[:, None]
         duals["strength"] *= np.where(
-            lagging, np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, _GROWTH), 1
+            lagging, np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, GROWTH), 1
         )
         duals["multiplier"], duals["error"] = multipliers, errors
         self.duals[records["problem"]] = duals
         # The violation may be at a saddle.
-        problem.on_some((records["stagnant"] == 4) & (self._excess(problem) > 1e-3), _nudge)
-
-    def _move_on(self, problem: Problem) -> None:
-        """Anchor a point that has gone far, or bring it back."""
-        records, costs = problem.records, self.costs
-        old, length = self.duals[records["problem"]], self._length(problem)
-        largest = np.where(self._has_shrunk(problem), length, problem.scale.largest)
-        problem.scale = problem.scale._replace(largest=largest)
-        new = self._measured(problem)
-        rise = (new["anchor"][:, :costs] - old["anchor"][:, :costs].max(1, keepdims=True)) * (costs > 1)
-        beyond = np.concatenate([rise, violation(eased(new), new["anchor"], costs)], 1)
-        before = excess(eased(old), old["anchor"], costs)[:, None]
-        # A term that has saturated shows in its new span. A higher penalty helps only if it was not so already.
-        kept = (beyond <= new["span"]) | (before > _SATURATED)
-        # One that has run away with the point shows in its old span.
-        kept &= (beyond <= np.maximum(2 * before, 1) * old["span"]) | (beyond < 0.03 * new["span"])
-        kept &= np.isfinite(records["cost"] + records["residual"])[:, None]
-        # Stiff terms make a long way slow.
-        after, strengths = excess(eased(new), new["anchor"], costs), new["strength"][:, costs:]
-        strengths[after < _CLOSE] = np.maximum(strengths[after < _CLOSE] / _GROWTH, _STRENGTH)
-        strengths[after > _OUTSIDE] *= _GROWTH
-        stays = np.asarray(kept.all(1))
-        problem.on_some(stays, self._anchor, new)
-        kept[:, :costs] = kept[:, :costs].all(1, keepdims=True)
-        problem.on_some(~stays, self._return, np.where(kept, _GROWTH, _RUNAWAY_GROWTH))
-
-    def _measured(self, problem: Problem) -> np.ndarray:
-        scaling.set_scale(problem, problem.scale.factors, scaling.sizes(problem))
-        measure_spans(problem, duals := self.duals[problem.records["problem"]], self.costs)
-        return duals
-
-    def _anchor(self, problem: Problem, duals: np.ndarray) -> None:
-        records = problem.records
-        self.duals[records["problem"]], self.anchors[records["slot"]] = duals, problem.here.point
-        records["confirmed"] = False
-        self._keep_if_best(problem, self._excess(problem) <= records["accuracy"])
-
-    def _keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
-        records, cost = problem.records, self._cost(problem)
-        better = np.flatnonzero(feasible & (cost < records["haven_cost"]))
-        self.havens[records["slot"][better]], records["haven_cost"][better] = problem.here.point[better], cost[better]
-
-    def end(self, problem: Problem) -> None:
-        """A problem that has not converged ends no higher than a feasible point that it has passed."""
-        records = problem.records
-        failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
-        problem.on_some(failed & (records["haven_cost"] < self._cost(problem)), self._go_to_haven)
-
-    def _go_to_haven(self, problem: Problem) -> None:
-        problem.here = problem.probe(self.havens[problem.records["slot"]])
-        scaling.record_point(problem)
-
-    def _cost(self, problem: Problem) -> np.ndarray:
-        return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
-
-    def _return(self, problem: Problem, growth: np.ndarray) -> None:
-        records = problem.records
-        self.duals["strength"][records["problem"]] *= growth
-        records["stagnant"] += 1
-        _restart(problem, self.anchors[records["slot"]])
+        problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > 1e-3), _nudge)
 
     def _give_up_or_pose(self, problem: Problem) -> None:
         records = problem.records
         # The constraints pull so hard against each other that the cost is lost in their rounding.
         hopeless = (self._force(problem) > records["eps"] ** -0.5) | (records["stagnant"] > _PATIENCE)
         hopeless |= records["rounds"] > _MAX_ROUNDS
-        escaped = (problem.scale.sizes > _ESCAPED * self.first_sizes[records["slot"]]).any(-1)
-        outside = self._excess(problem) > np.where(escaped, 1e-3, np.maximum(records["accuracy"], records["eps"]) * 10)
+        escaped = self.anchors.has_escaped(problem)
+        outside = self.anchors.excess(problem) > np.where(
+            escaped, 1e-3, np.maximum(records["accuracy"], records["eps"]) * 10
+        )
         exits = [Exit.INFEASIBLE, Exit.UNBOUNDED, Exit.UNSETTLED]
         records["exit"] = np.select([(hopeless | escaped) & outside, escaped, hopeless], exits, Exit.RUNNING)
-        problem.on_some((records["exit"] == Exit.INFEASIBLE) & self._has_haven(problem), self._retreat)
+        lost = (records["exit"] == Exit.INFEASIBLE) & _has_haven(problem)
+        problem.on_some(lost, self.anchors.retreat)
+        records["exit"][lost] = np.where(records["retreats"][lost] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING)
         problem.on_some(records["exit"] == Exit.RUNNING, self._pose)
-
-    def _retreat(self, problem: Problem) -> None:
-        """Start again from a feasible point, with penalties that hold it nearer to the feasible set."""
-        records, numbers, costs = problem.records, problem.records["problem"], self.costs
-        records["retreats"], records["stagnant"], records["rounds"] = records["retreats"] + 1, 0, 0
-        self.duals["multiplier"][numbers, costs:] = 0
-        self.duals["strength"][numbers, costs:] = _STRENGTH * 100.0 ** records["retreats"][:, None]
-        _restart(problem, self.havens[records["slot"]])
-        self._anchor(problem, self._measured(problem))
-        records["exit"] = np.where(records["retreats"] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING)
-
-    def _travel(self, problem: Problem) -> np.ndarray:
-        way = scaling.lengths(problem, problem.here.point - self.anchors[problem.records["slot"]])
-        return (way / np.minimum(problem.scale.sizes, scaling.sizes(problem))).max(-1)
-
-    def _length(self, problem: Problem) -> np.ndarray:
-        return np.fmax(scaling.lengths(problem, problem.here.point), 1e-14 * self.first_sizes[problem.records["slot"]])
-
-    def _has_shrunk(self, problem: Problem) -> np.ndarray:
-        """Whether a factor is taken to be on its way to the origin, though a constraint holds it back."""
-        return problem.records["held"][:, None] & (2 * self._length(problem) < scaling.sizes(problem))
-
-    def _excess(self, problem: Problem) -> np.ndarray:
-        return excess(self.duals[problem.records["problem"]], on_host(problem.here.terms), self.costs)
 
     def _force(self, problem: Problem) -> np.ndarray:
         """The constraints' gradients, times their multipliers, over the cost's."""
         duals = self.duals[problem.records["problem"]]
         return (abs(duals["multiplier"]) * duals["span"])[:, self.costs :].sum(1) / cost_span(duals, self.costs)[:, 0]
 
-    def _has_haven(self, problem: Problem) -> np.ndarray:
-        return problem.records["haven_cost"] < np.inf
 
-    def _is_stuck_outside(self, problem: Problem) -> np.ndarray:
-        return (problem.records["stagnant"] > 2) & (self._excess(problem) > 1e-3) & ~self._has_haven(problem)
-
-
-def _restart(problem: Problem, point: Row) -> None:
-    problem.here, problem.records["failed"] = problem.probe(point), True
-    problem.scale = problem.scale._replace(
-        largest=np.fmin(problem.scale.largest, 1e3 * scaling.lengths(problem, point))
-    )
-    scaling.calibrate(problem)
+def _has_haven(problem: Problem) -> np.ndarray:
+    return problem.records["haven_cost"] < np.inf
 
 
 def _nudge(problem: Problem) -> None:

@@ -1,0 +1,124 @@
+"""The points that the augmented Lagrangian can go back to.
+
+Penalties are set from spans that are measured at an *anchor*, so no unit matters. A point that has gone far gets a new
+anchor, unless the merit has led it away from the feasible set: then it returns, with higher penalties. The *haven* is
+the lowest feasible point so far.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import scaling
+from .duals import GROWTH, STRENGTH, eased, excess, measure_spans, violation
+from .problem import Problem
+from .rows import Row, on_host
+
+# The constants come from sweeps over the problems of comparisons/constrained.py.
+# The spans hold for this share of the point's size.
+_FAR = 0.3
+# The excess, in spans, below which a point is as good as feasible, above which a term may have saturated, and above
+# which the point is far outside.
+_CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
+# The growth in strength of a term that a point has run away from, and of all at each retreat to the haven.
+_RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
+_ESCAPED = 1e12
+
+
+@dataclass
+class Anchors:
+    duals: np.ndarray
+    costs: int
+    #: These have a row for each slot.
+    points: Row
+    havens: Row
+    first_sizes: np.ndarray
+
+    def cost(self, problem: Problem) -> np.ndarray:
+        return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
+
+    def excess(self, problem: Problem) -> np.ndarray:
+        return excess(self.duals[problem.records["problem"]], on_host(problem.here.terms), self.costs)
+
+    def keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
+        records, cost = problem.records, self.cost(problem)
+        better = np.flatnonzero(feasible & (cost < records["haven_cost"]))
+        self.havens[records["slot"][better]], records["haven_cost"][better] = problem.here.point[better], cost[better]
+
+    def go_to_haven(self, problem: Problem) -> None:
+        problem.here = problem.probe(self.havens[problem.records["slot"]])
+        scaling.record_point(problem)
+
+    def retreat(self, problem: Problem) -> None:
+        """Start again from the haven, with penalties that hold the point nearer to the feasible set."""
+        records, numbers, costs = problem.records, problem.records["problem"], self.costs
+        records["retreats"], records["stagnant"], records["rounds"] = records["retreats"] + 1, 0, 0
+        self.duals["multiplier"][numbers, costs:] = 0
+        self.duals["strength"][numbers, costs:] = STRENGTH * _RETREAT_GROWTH ** records["retreats"][:, None]
+        _restart(problem, self.havens[records["slot"]])
+        self.anchor(problem)
+
+    def anchor(self, problem: Problem, measured: np.ndarray | None = None) -> None:
+        """Make the current point the anchor."""
+        records = problem.records
+        self.duals[records["problem"]] = self._measured(problem) if measured is None else measured
+        self.points[records["slot"]], records["confirmed"] = problem.here.point, False
+        self.keep_if_best(problem, self.excess(problem) <= records["accuracy"])
+
+    def is_far(self, problem: Problem) -> np.ndarray:
+        way = scaling.lengths(problem, problem.here.point - self.points[problem.records["slot"]])
+        near = way <= _FAR * np.minimum(problem.scale.sizes, scaling.sizes(problem))
+        return (~near | self._has_shrunk(problem)).any(-1)
+
+    def has_escaped(self, problem: Problem) -> np.ndarray:
+        return (problem.scale.sizes > _ESCAPED * self.first_sizes[problem.records["slot"]]).any(-1)
+
+    def move_on(self, problem: Problem) -> None:
+        """Anchor a point that has gone far, or bring it back."""
+        records, costs = problem.records, self.costs
+        old, length = self.duals[records["problem"]], self._length(problem)
+        largest = np.where(self._has_shrunk(problem), length, problem.scale.largest)
+        problem.scale = problem.scale._replace(largest=largest)
+        new = self._measured(problem)
+        rise = (new["anchor"][:, :costs] - old["anchor"][:, :costs].max(1, keepdims=True)) * (costs > 1)
+        beyond = np.concatenate([rise, violation(eased(new), new["anchor"], costs)], 1)
+        before = excess(eased(old), old["anchor"], costs)[:, None]
+        # A term that has saturated shows in its new span. A higher penalty helps only if it was not so already.
+        kept = (beyond <= new["span"]) | (before > _SATURATED)
+        # One that has run away with the point shows in its old span.
+        kept &= (beyond <= np.maximum(2 * before, 1) * old["span"]) | (beyond < 0.03 * new["span"])
+        kept &= np.isfinite(records["cost"] + records["residual"])[:, None]
+        # Stiff terms make a long way slow.
+        after, strengths = excess(eased(new), new["anchor"], costs), new["strength"][:, costs:]
+        strengths[after < _CLOSE] = np.maximum(strengths[after < _CLOSE] / GROWTH, STRENGTH)
+        strengths[after > _OUTSIDE] *= GROWTH
+        stays = np.asarray(kept.all(1))
+        problem.on_some(stays, self.anchor, new)
+        kept[:, :costs] = kept[:, :costs].all(1, keepdims=True)
+        problem.on_some(~stays, self._return, np.where(kept, GROWTH, _RUNAWAY_GROWTH))
+
+    def _measured(self, problem: Problem) -> np.ndarray:
+        scaling.set_scale(problem, problem.scale.factors, scaling.sizes(problem))
+        measure_spans(problem, duals := self.duals[problem.records["problem"]], self.costs)
+        return duals
+
+    def _return(self, problem: Problem, growth: np.ndarray) -> None:
+        records = problem.records
+        self.duals["strength"][records["problem"]] *= growth
+        records["stagnant"] += 1
+        _restart(problem, self.points[records["slot"]])
+
+    def _length(self, problem: Problem) -> np.ndarray:
+        return np.fmax(scaling.lengths(problem, problem.here.point), 1e-14 * self.first_sizes[problem.records["slot"]])
+
+    def _has_shrunk(self, problem: Problem) -> np.ndarray:
+        """Whether a factor is taken to be on its way to the origin, though a constraint holds it back."""
+        return problem.records["held"][:, None] & (2 * self._length(problem) < scaling.sizes(problem))
+
+
+def _restart(problem: Problem, point: Row) -> None:
+    problem.here, problem.records["failed"] = problem.probe(point), True
+    problem.scale = problem.scale._replace(
+        largest=np.fmin(problem.scale.largest, 1e3 * scaling.lengths(problem, point))
+    )
+    scaling.calibrate(problem)
