@@ -105,7 +105,11 @@ def _in_chart(chart: Chart, note: Callable[[float], None]) -> Array:
             "jac": lambda y: np.column_stack([matrix @ chart.jacobian(y[:-1]) / scales[:, None], levelled])[rows],
         }
 
-    kinds = {"ineq": ~equal, "eq": equal & (matrix.sum(1) > 0)}
+    # Nor does it take one that follows from the others.
+    candidates, independent = np.flatnonzero(equal & (matrix.sum(1) > 0)), np.zeros(len(matrix), bool)
+    triangle, order = scipy.linalg.qr((matrix @ chart.slopes / scales[:, None])[candidates].T, mode="r", pivoting=True)
+    independent[candidates[order[: (abs(triangle.diagonal()) > 1e-6).sum()]]] = True
+    kinds = {"ineq": ~equal, "eq": independent}
     found = scipy.optimize.minimize(
         lambda y: (y[-1], np.append(chart.origin, 1)),
         np.append(chart.origin, 0),

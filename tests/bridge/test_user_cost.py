@@ -69,3 +69,9 @@ def test_an_infeasible_problem_is_no_agreement():
 def test_a_problem_too_large_for_slsqp_is_refused():
     with pytest.raises(ValueError, match="at most 600 real unknowns"):
         mcnn.crosscheck(lambda x: x.real, normal(301), mcnn.ComplexCircle(), minimax=True)
+
+
+def test_an_equality_that_follows_from_the_others():
+    a, rows = normal(4, 4), NonlinearConstraint(lambda x: x.abs().square().sum(-1), 0.5, 0.5)
+    report = mcnn.crosscheck(lambda x: -energy(a @ x), normal(4, 2), mcnn.ComplexStiefel(), constraints=rows)
+    assert report.agree, report
