@@ -21,7 +21,9 @@ class Batch:
     """Takes complex matrices, and real `numbers` with the rank of one problem's share. Leading axes broadcast."""
 
     def __init__(self, matrices: dict[str, Data], numbers: dict[str, tuple[Data, int]]) -> None:
-        self._like = next((data for data in matrices.values() if isinstance(data, Tensor)), None)
+        # A number that requires a gradient needs a tensor for a result, whatever the matrices are.
+        tracked = [data for data, _ in numbers.values() if getattr(data, "requires_grad", False)]
+        self._like = next((data for data in (*matrices.values(), *tracked) if isinstance(data, Tensor)), None)
         device = None if self._like is None else self._like.device
         ranks = dict.fromkeys(matrices, 2) | {name: rank for name, (_, rank) in numbers.items()}
         given = matrices | {name: data for name, (data, _) in numbers.items()}

@@ -1,5 +1,6 @@
 """The rates follow their inputs, as finite differences of whole designs show. Nothing else drops a gradient."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -46,3 +47,10 @@ def test_what_has_no_derivative_says_so():
     for part in parts:
         with pytest.raises(RuntimeError, match="derivative"):
             part.real.sum().backward()
+
+
+def test_numpy_channels_keep_the_gradient_of_a_number():
+    snr_db = numbers(0)[0].requires_grad_()
+    wireless.hybrid_beamforming(np.ones((1, 4), complex), 1, 1, snr_db).rate.backward()
+    # The rate is log₂(1 + 4 snr).
+    assert snr_db.grad.item() == pytest.approx(0.8 * np.log2(10) / 10)
