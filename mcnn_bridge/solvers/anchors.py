@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import scaling
-from .duals import GROWTH, STRENGTH, eased, excess, measure_spans, violation
+from .duals import GROWTH, STRENGTH, eased, excess, measure_spans, penalties, violation
 from .problem import Problem
 from .rows import Row, on_host
 
@@ -37,8 +37,13 @@ class Anchors:
     def cost(self, problem: Problem) -> np.ndarray:
         return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
 
-    def excess(self, problem: Problem) -> np.ndarray:
-        return excess(self.duals[problem.records["problem"]], on_host(problem.here.terms), self.costs)
+    def excess(self, problem: Problem, unit: str = "yardstick") -> np.ndarray:
+        return excess(self.duals[problem.records["problem"]], on_host(problem.here.terms), self.costs, unit)
+
+    def refine(self, problem: Problem) -> None:
+        """Measure here what the tolerance is judged by. At the anchor it may have been far larger."""
+        measure_spans(problem, duals := self.duals[(numbers := problem.records["problem"])], self.costs)
+        self.duals["yardstick"][numbers], self.duals["noise"][numbers] = duals["yardstick"], duals["noise"]
 
     def keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
         records, cost = problem.records, self.cost(problem)
@@ -91,6 +96,10 @@ class Anchors:
         # Stiff terms make a long way slow.
         after, strengths = excess(eased(new), new["anchor"], costs), new["strength"][:, costs:]
         strengths[after < _CLOSE] = np.maximum(strengths[after < _CLOSE] / GROWTH, STRENGTH)
+        # Where the multipliers push the cost up, a penalty that fell with the new spans would let them swing ever
+        # wider.
+        rose = (new["anchor"][:, :costs].max(1) > old["anchor"][:, :costs].max(1)) & (records["share"] == 1)
+        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1)[rose, costs:]
         strengths[after > _OUTSIDE] *= GROWTH
         stays = np.asarray(kept.all(1))
         problem.on_some(stays, self.anchor, new)

@@ -81,7 +81,7 @@ class Answers:
         self.duals["value"][places], duals = values, self.duals[places]
         lines["cost"][places] = values[:, : self.costs].max(1)
         lines["violation"][places] = violation(duals, values, self.costs).max(1, initial=0)
-        lines["feasible"][places] = excess(duals, values, self.costs) <= records["accuracy"]
+        lines["feasible"][places] = excess(duals, values, self.costs, "yardstick") <= records["accuracy"]
         lines["noise"][places] += records["accuracy"] * (duals["span"] * abs(duals["multiplier"])).sum(1)
 
     def best(self) -> np.ndarray:

@@ -35,6 +35,8 @@ _FEW_STEPS = 4
 # A round under a level is cut short after so many trials, if the error of the weights is above the first of these. With
 # more active costs than L-BFGS has pairs, a round hardly ends otherwise, so the second holds.
 _LEVEL_TRIALS, _CUT_ERRORS, _CROWD = 60, (1e-4, 1e-6), 32
+# A gradient of this share of the cost's own is not small, and so many rounds may stall at one.
+_STEEP, _STALLS = 0.03, 5
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
 _PATIENCE, _MAX_ROUNDS, _RETREATS = 20, 1000, 3
 
@@ -82,10 +84,10 @@ class _Rounds:
         self.duals["strength"][numbers, : self.costs] = _LEVEL_STRENGTHS.take(starts, mode="wrap")[:, None] * (
             self.costs > 1
         )
-        # At zeros or ones, the constraints may have no gradient or all the same one.
-        outside = violation(self.duals[numbers], on_host(problem.here.terms), self.costs).any(1)
-        records["nudged"] = (outside | (self.costs > 1) | (self.care == Care.OWN_TOLERANCE)) & (records["budget"] > 0)
-        self.anchors.keep_if_best(problem, np.logical_not(outside))
+        beyond = violation(self.duals[numbers], on_host(problem.here.terms), self.costs)
+        self.anchors.keep_if_best(problem, beyond.sum(1) == 0)
+        # At zeros or ones, the terms may have no gradient or all the same one.
+        records["nudged"] = records["budget"] > 0
         problem.on_some(records["nudged"], _nudge)
         self.anchors.anchor(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
@@ -100,21 +102,29 @@ class _Rounds:
         stationary = (exits == Exit.ROUNDING) | (records["residual"] <= accuracy * np.minimum(records["softest"], 1))
         stationary |= (pace == _Pace.CONFIRMING) & (exits == Exit.TOLERANCE)
         stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
-        duals = self.duals[records["problem"]]
-        multipliers, errors = next_multipliers(problem, duals)
-        records["held"] |= multipliers[:, self.costs :].any(1)
         far = self.anchors.is_far(problem) | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
-        error = (abs(errors) / duals["span"]).max(1)
+        multipliers, errors, error = self._errors(problem)
         settled = ~far & (records["share"] == 1) & (error <= accuracy)
+        if (ending := settled & (stationary | stalled) & (pace != _Pace.CONFIRMING)).any():
+            problem.on_some(ending, self.anchors.refine)
+            multipliers, errors, error = self._errors(problem)
+            settled &= error <= accuracy
+        duals = self.duals[records["problem"]]
+        records["held"] |= multipliers[:, self.costs :].any(1)
         # Where the multipliers are not unique, a second descent may lower the merit and lead back to the same cost.
         cost, excess = self.anchors.cost(problem), self.anchors.excess(problem)
         records["confirmed"] |= (
             settled
             & stationary
-            & (abs(cost - records["doubted_cost"]) <= 4 * accuracy * cost_span(duals, self.costs)[:, 0])
+            & (abs(cost - records["doubted_cost"]) <= 4 * accuracy * (abs(multipliers) * duals["yardstick"]).sum(1))
         )
         done = settled & ((stationary & records["confirmed"]) | (stalled & (pace != _Pace.BRIEF)))
         ready = settled & stationary & ~done
+        # Beside a stiff enough penalty any gradient looks small, as a wrong one or a pole would make it.
+        steep = records["residual"] * records["unit"] > _STEEP * cost_span(duals, self.costs)[:, 0]
+        exits[done & stationary & steep] = Exit.UNSETTLED
+        records["stalls"] += (blocked := stalled & steep & ~stationary & (pace == _Pace.PATIENT))
+        done |= blocked & (records["stalls"] > _STALLS)
         over = ~done & ~ready & (spent | (exits == Exit.MAX_ITER) & (pace == _Pace.CONFIRMING))
         if self.loop.interrupted:
             over, ready = ~done, ready & False
@@ -125,7 +135,7 @@ class _Rounds:
         cut = (
             (self.costs > 1)
             & (records["trials"] >= records["posed_at"] + _LEVEL_TRIALS)
-            & (error > np.take(_CUT_ERRORS, crowded))
+            & ((abs(errors) / duals["span"]).max(1) > np.take(_CUT_ERRORS, crowded))
         )
         reached = (reached | cut) & ~(far | done | ready | over)
         slow = stalled | (records["trials"] > records["posed_at"] + _BRIEF_TRIALS)
@@ -133,16 +143,22 @@ class _Rounds:
         records["exit"] = np.select([done, over], [exits, self.loop.interrupted or Exit.MAX_ITER], Exit.RUNNING)
         self.duals["multiplier"][records["problem"][done | over]] = multipliers[done | over]
 
-        far &= ~over
+        far &= ~(over | done)
         problem.on_some(reached, self._update, multipliers, errors, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_pose)
         stuck = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
         records["exit"][over & stuck & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
+    def _errors(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next multipliers, the terms' errors, and the largest of those over its yardstick."""
+        multipliers, errors = next_multipliers(problem, duals := self.duals[problem.records["problem"]])
+        return multipliers, errors, (abs(errors) / duals["yardstick"]).max(1)
+
     def _descend(self, problem: Problem, pace: _Pace) -> None:
-        records = problem.records
-        records["tol"], records["gtol"], records["max_iter"] = records["accuracy"] / 1000, -1, records["budget"]
+        records, numbers = problem.records, problem.records["problem"]
+        share = (self.duals["yardstick"][numbers] / self.duals["span"][numbers]).min(1).clip(max=1e-3)
+        records["tol"], records["gtol"], records["max_iter"] = records["accuracy"] * share, -1, records["budget"]
         if pace == _Pace.BRIEF:
             steps = records["nit"].copy()
             self.loop.descend_briefly(problem, _TRIALS)
@@ -172,6 +188,8 @@ class _Rounds:
         problem.on_some(changed, scaling.calibrate)
         # A gradient below the cost's own is needed too, or the next multipliers would be far off.
         records["goal"] = _SHARE * np.fmin(records["residual"] * records["unit"], cost_span(duals, self.costs)[:, 0])
+        # Shallow rounds in a narrow valley would wind the multipliers up.
+        records["goal"] *= 0.1 ** np.minimum(records["stagnant"], 3)
         if self.costs > 1:
             records["goal"] *= np.where((abs(duals["error"]) / duals["span"]).max(1) > _UNSETTLED, 0.1, 1)
         records["rounds"], records["posed_at"] = records["rounds"] + 1, records["trials"]
@@ -179,20 +197,22 @@ class _Rounds:
     def _update(self, problem: Problem, multipliers: np.ndarray, errors: np.ndarray, crawling: np.ndarray) -> None:
         records, duals = problem.records, self.duals[problem.records["problem"]]
         now, before = abs(errors) / duals["span"], (abs(duals["error"]) / duals["span"]).max(1, keepdims=True)
-        records["stagnant"] = np.where(
-            now.max(1) > np.maximum(0.9 * before[:, 0], records["accuracy"]), records["stagnant"] + 1, 0
-        )
+        off = abs(errors) / duals["yardstick"]
+        stagnant = (now.max(1) > 0.9 * before[:, 0]) & (off.max(1) > records["accuracy"])
+        records["stagnant"] = np.where(stagnant, records["stagnant"] + 1, 0)
         # An error that changes its sign comes from the inexact descent, which a higher penalty would only slow.
         steady = (errors * duals["error"] > 0) | (records["stagnant"][:, None] > 2)
-        lagging = steady & (now > np.maximum(_PROGRESS * before, records["accuracy"][:, None]))
+        lagging = steady & (now > _PROGRESS * before) & (off > records["accuracy"][:, None])
         lagging[:, : self.costs] = lagging[:, : self.costs].any(1, keepdims=True) | crawling[:, None]
         # Near the rounding floor, the point moves only once the multipliers have changed enough.
-        lagging &= ((records["trials"] > records["posed_at"]) | (now.max(1) > 1000 * records["eps"]))[:, None]
-        duals["strength"] *= np.where(
-            lagging, np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, GROWTH), 1
-        )
+        lagging &= ((records["trials"] > records["posed_at"]) | (off.max(1) > 1000 * records["eps"]))[:, None]
+        growth = np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, GROWTH)
+        # A gross error that is lost in the span shows a penalty that is too weak by many powers of ten.
+        unfelt = stagnant & (off.max(1) > 1000 * records["accuracy"]) & (now.max(1) < 1e-3 * off.max(1))
+        duals["strength"] *= np.where(lagging, growth * np.where(unfelt, 10, 1)[:, None], 1)
         duals["multiplier"], duals["error"] = multipliers, errors
         self.duals[records["problem"]] = duals
+        problem.on_some(records["stagnant"] % 4 == 2, self.anchors.refine)
         # The violation may be at a saddle.
         problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > 1e-3), _nudge)
 
@@ -202,9 +222,8 @@ class _Rounds:
         hopeless = (self._force(problem) > records["eps"] ** -0.5) | (records["stagnant"] > _PATIENCE)
         hopeless |= records["rounds"] > _MAX_ROUNDS
         escaped = self.anchors.has_escaped(problem)
-        outside = self.anchors.excess(problem) > np.where(
-            escaped, 1e-3, np.maximum(records["accuracy"], records["eps"]) * 10
-        )
+        allowed = np.where(escaped, 1e-3, 10 * np.maximum(records["accuracy"], records["eps"]))
+        outside = (self.anchors.excess(problem, "span") > allowed) | ~escaped & (self.anchors.excess(problem) > 0.1)
         exits = [Exit.INFEASIBLE, Exit.UNBOUNDED, Exit.UNSETTLED]
         records["exit"] = np.select([(hopeless | escaped) & outside, escaped, hopeless], exits, Exit.RUNNING)
         lost = (records["exit"] == Exit.INFEASIBLE) & _has_haven(problem)

@@ -7,12 +7,13 @@ from . import scaling
 from .merit import Merit
 from .problem import Problem
 from .rows import Row, finite, on_host
+from .stopping import TOLERANCES
 from .terms import Terms
 
 DUAL = np.dtype(
     [
         ("value", float),
-        ("anchor", float),  # the value where the next three were measured
+        ("anchor", float),  # the value where the next four were measured
         ("multiplier", float),
         ("lower", float),
         ("upper", float),
@@ -21,6 +22,7 @@ DUAL = np.dtype(
         ("eased_upper", float),
         ("span", float),  # by how much the term changes over the size of the point
         ("range", float),  # by how much it does change on a long move, which is less if it saturates
+        ("yardstick", float),  # what the tolerance is a share of
         ("noise", float),  # the change that rounding explains
         ("strength", float),  # the penalty, in units of the cost's span over the square of the term's
         ("penalty", float),
@@ -38,6 +40,8 @@ _REACH, _FAR = 1e-2, 0.7
 # from sweeps over the problems of comparisons/constrained.py.
 _CURVED, _LEAST_RANGE = 0.01, 1e-3
 _ROUNDINGS = 4
+# A cost that is so many of its spans below the largest will not come into play.
+_MASKED = 1000
 
 
 def new_duals(terms: Terms, starts: int) -> np.ndarray:
@@ -86,10 +90,10 @@ def ease(duals: np.ndarray, values: np.ndarray, least: np.ndarray) -> np.ndarray
     return share
 
 
-def excess(duals: np.ndarray, values: np.ndarray, costs: int) -> np.ndarray:
-    """The largest violation that rounding does not explain, over its span."""
+def excess(duals: np.ndarray, values: np.ndarray, costs: int, unit: str = "span") -> np.ndarray:
+    """The largest violation that rounding does not explain, over its span or its yardstick."""
     beyond = violation(duals, values, costs) - _ROUNDINGS * duals["noise"][:, costs:]
-    return (beyond / duals["span"][:, costs:]).max(1, initial=0)
+    return (beyond / duals[unit][:, costs:]).max(1, initial=0)
 
 
 def next_multipliers(problem: Problem, duals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +124,7 @@ def cost_span(duals: np.ndarray, costs: int) -> np.ndarray:
 
 
 def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
-    """Set each term's `span` and `noise`, from its values at points nearby."""
+    """Set each term's span, range, yardstick and noise, from its values at points nearby."""
     space, point, values = problem.space, problem.here.point, on_host(problem.here.terms).astype(float)
     # Every entry moves by the same share of its factor's size.
     widest = space.widths.max()
@@ -133,14 +137,36 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     slopes = [change(scaling.random_step(problem, number, short * reach)) / short for number in range(1, _PROBES)]
     slope = np.hypot.reduce([*slopes, (ahead - behind) / (2 * _REACH)]) * np.sqrt(widest / _PROBES)
     curvature = abs(ahead + behind) / _REACH**2
-    curvature[:, costs == 1 :] *= _CURVED
     rounded = finite(on_host(problem.terms_at(point + 2 * scaling.rounding_step(problem, 0))) - values)
     eps = problem.records["eps"][:, None]
     duals["anchor"], duals["noise"] = values, abs(rounded) + eps * abs(values)
-    # A term that the manifold holds constant has only its rounding to go by.
-    span = np.max([slope, curvature, duals["noise"] / eps**0.75], 0)
+    # A term that the manifold holds constant has only its rounding to go by. A cost that is masked sets no scale.
+    least, below = duals["noise"] / eps**0.75, values[:, :costs].max(1, keepdims=True) - values[:, :costs]
+    masked = below > _MASKED * np.maximum(slope, curvature)[:, :costs]
+    least[:, :costs][masked] = 0
+    if not problem.records["trials"].any():
+        duals["multiplier"][:, :costs] = ~masked / (~masked).sum(1, keepdims=True)
+    span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)
     span[:, costs:] = np.where(span[:, costs:] > 0, span[:, costs:], violation(duals, values, costs))
     span[:, :costs] = np.maximum(span[:, :costs], (span * duals["multiplier"])[:, :costs].sum(1, keepdims=True) / 10)
     duals["span"] = np.where((span > 0) & (span < np.inf), span, 1)
+    duals["yardstick"] = _yardsticks(duals, slope, curvature, problem, costs)
     far = np.hypot(*(change(scaling.random_step(problem, number, _FAR * reach)) for number in (1, 2)))
     duals["range"] = np.where(far > 0, far.clip(_LEAST_RANGE * duals["span"], duals["span"]), duals["span"])
+
+
+def _yardsticks(
+    duals: np.ndarray, slope: np.ndarray, curvature: np.ndarray, problem: Problem, costs: int
+) -> np.ndarray:
+    """By how much each term changes before its slope does, and no more than its bound.
+
+    Far from the origin, or in a deep null, that is a tiny part of its span. No step resolves less than `finest`.
+    """
+    bound = abs(np.where(2 * duals["anchor"] > duals["lower"] + duals["upper"], duals["upper"], duals["lower"]))
+    bound = np.where(np.isinf(bound), np.fmin(abs(duals["lower"]), abs(duals["upper"])), bound)
+    found = np.fmin(np.fmin(slope, slope * (slope / curvature)), np.where(bound > 0, bound, np.inf))
+    found[:, :costs] = np.maximum(found[:, :costs], (found * duals["multiplier"])[:, :costs].sum(1, keepdims=True))
+    step = TOLERANCES[problem.space.real]
+    finest = (slope * step / 1000 + curvature * step**2) / np.maximum(problem.records["accuracy"][:, None], step)
+    found = np.fmin(np.maximum(found, finest), duals["span"])
+    return np.where(found > 0, found, duals["span"])

@@ -68,6 +68,8 @@ def with_terms(
 ) -> tuple[Objective, Terms]:
     """The objective that returns all the terms, from that of the costs and their `value`."""
     batch, objective = objective.batch, for_autograd(objective)
+    if objective.vector and (value == -math.inf).any():
+        objective = dataclasses.replace(objective, cost=functools.partial(_bounded_below, objective.cost))
     functions: list[UserFunction] = [functools.partial(_checked, objective.cost, "The cost")]
     shapes = []
     lower, upper = ([value.new_zeros(math.prod(batch), 0, dtype=torch.float64)] for _ in range(2))
@@ -99,6 +101,11 @@ def _joined(functions: Sequence[UserFunction], batch_ndim: int, *arguments: Any)
     return torch.cat(parts, -1) if parts[1:] else parts[0]
 
 
+def _bounded_below(costs: UserFunction, *arguments: Any) -> Tensor:
+    """Costs of which some are masked by −∞, which a weight of 0 would not remove."""
+    return (values := costs(*arguments)).clamp(min=torch.finfo(values.dtype).min)
+
+
 def _checked(function: UserFunction, name: str, *arguments: Any) -> Tensor:
     value = function(*arguments)
     if not isinstance(value, Tensor):
@@ -124,6 +131,8 @@ def _bounds(constraint: NonlinearConstraint, value: Tensor, name: str) -> list[T
     for side, infinity in (("lb", "-np.inf"), ("ub", "np.inf")):
         if (given := getattr(constraint, side)) is None:
             raise TypeError(f"The {side} of {name} is None; for no bound pass {infinity}")
+        if isinstance(given, list | tuple) and any(isinstance(each, Tensor) for each in given):
+            given = torch.stack([as_tensor(each, f"The {side} of {name}", value.device) for each in given])
         bound = as_tensor(given, f"The {side} of {name}", value.device)
         if bound.is_complex():
             raise TypeError(f"The {side} of {name} must be real; pass torch.view_as_real of both it and the constraint")

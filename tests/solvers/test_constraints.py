@@ -1,5 +1,6 @@
 """`constraints=`, against closed forms, uplink-downlink duality and SciPy."""
 
+import geoopt
 import numpy as np
 import pytest
 import scipy.optimize
@@ -263,3 +264,57 @@ def test_a_constraint_that_couples_the_problems_is_refused():
     shared = NonlinearConstraint(lambda x: energy(x) + energy(x).sum(), 1, np.inf)
     with pytest.raises(ValueError, match="depends on the point of another"):
         minimize(energy, draw(3, 2), FLAT, constraints=shared)
+
+
+@pytest.mark.parametrize("offset", [1e3, 5e6])
+def test_a_small_scene_far_from_the_origin(offset):
+    disc = NonlinearConstraint(lambda z: energy(z - offset) - 4, -np.inf, 0)
+    result = minimize(lambda z: energy(z - offset - 10), offset + draw(1), FLAT, constraints=disc)
+    assert result.success
+    assert result.fun.item() == pytest.approx(64, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("depth", "dtype", "tol"),
+    [(1e-6, torch.complex128, None), (1e-3, torch.complex64, None), (1e-3, torch.complex128, 1e-4)],
+)
+def test_a_deep_null_and_its_multiplier(depth, dtype, tol):
+    wanted, jammer = draw(12), SPHERE.projx(draw(12, seed=1))
+    null = NonlinearConstraint(lambda w: torch.vdot(jammer.to(dtype), w).abs() ** 2, -np.inf, depth**2)
+    result = minimize(
+        lambda w: -torch.vdot(wanted.to(dtype), w).real, draw(12, seed=2).to(dtype), SPHERE, constraints=null, tol=tol
+    )
+    along = torch.vdot(jammer, wanted).abs().item()
+    across = (energy(wanted).item() - along**2) ** 0.5
+    assert result.success
+    assert null.fun(result.x).item() == pytest.approx(depth**2, rel=2e-3)
+    assert result.multipliers[0].item() == pytest.approx((along / depth - across) / 2, rel=2e-3)
+
+
+def test_a_feasible_start_at_which_nothing_has_a_slope():
+    channel = draw(4)
+    result = minimize(
+        lambda w: -((channel @ w).abs() ** 2), 0 * channel, FLAT, constraints=NonlinearConstraint(energy, -np.inf, 1)
+    )
+    assert result.success
+    torch.testing.assert_close(result.fun, -energy(channel))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_linear_program_whose_unknowns_differ_in_size(start):
+    """Uplink power control, with gains that spread over 40 dB. Every floor is met with equality."""
+    rng = np.random.default_rng(0)
+    margins = torch.as_tensor((np.eye(5) - 0.15 * rng.random((8, 5, 5))) * 10 ** rng.uniform(0, 4, (8, 1, 5)))
+    limits = [
+        NonlinearConstraint(lambda p, a: (a @ p[..., None])[..., 0], 3, np.inf),
+        NonlinearConstraint(lambda p, a: p, 0, np.inf),
+    ]
+    result = minimize(
+        lambda p, a: p.sum(-1),
+        torch.full((8, 5), start).double(),
+        geoopt.Euclidean(1),
+        args=(margins,),
+        constraints=limits,
+    )
+    assert result.success.all()
+    torch.testing.assert_close(result.fun, 3 * margins.inverse().sum((1, 2)), rtol=1e-7, atol=0)

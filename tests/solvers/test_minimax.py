@@ -108,3 +108,13 @@ def test_a_run_that_is_cut_short_ends_no_higher_than_it_began():
     assert not again.success
     assert again.fun <= start.fun + 1e-14
     torch.testing.assert_close(again.fun, known.overlaps(again.x).max())
+
+
+@pytest.mark.parametrize(
+    ("offset", "unit", "mask"), [(0, 1e-12, -1e9), (0, 1, -1e300), (0, 1, -math.inf), (5e6, 1, -1)]
+)
+def test_the_least_circle_with_a_masked_point_or_far_away(offset, unit, mask):
+    points, padding = offset + torch.tensor([0, 10, 5 + 1j, 1 + 1j, 99]).cdouble(), torch.arange(5) == 4
+    result = minimax(lambda z: (unit * squared(z - points)).masked_fill(padding, mask), points[3:4], ComplexEuclid())
+    assert result.success
+    assert result.fun.item() / unit == pytest.approx(25, rel=2e-5)
