@@ -10,6 +10,8 @@ The costs of a minimax problem may rise together, and their μ add up to 0. A sy
 ignores the symmetry leaves the system solvable.
 """
 
+import dataclasses
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -50,7 +52,8 @@ class Optimality:
         scaling.equilibrate(self.problem)
 
         multipliers = self.duals["multiplier"] if posed.terms else np.ones((len(best), 1))
-        self.active = multipliers != 0
+        self.active = (multipliers := finite(multipliers)) != 0
+        tracked, points = _without_failures(tracked, points, STATUSES[self.exits] == Status.CONVERGED)
         self.leaves, terms = for_autograd(tracked).graph(points)
         self.weights = torch.as_tensor(multipliers, dtype=terms.dtype, device=space.device).requires_grad_()
         for leaf in (*self.leaves, self.weights):
@@ -127,7 +130,6 @@ class Optimality:
         given = xp.concatenate([space.pack(by_point), as_row(by_terms)], -1)
         asked = on_host((given != 0).any(-1))
         self.require_converged(asked)
-        self._refuse(asked & self._is_weakly_active(), _WEAKLY_ACTIVE)
         self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
         size = xp.amax(abs(given), -1)[:, None]
         given = where(size != 0, given / size, 0)
@@ -143,23 +145,44 @@ class Optimality:
         # for.
         share = on_host(dot(right, precondition(right)) / dot(given, precondition(given * 1)))[:, 0]
         self._refuse(left * np.sqrt(np.fmin(share, 1)) > np.sqrt(flat[:, 0]), _NOT_UNIQUE)
+        if (weak := asked[:, None] & self._weakly_active()).any():
+            # The multiplier of such a term has a kink in any case.
+            moved = self._is_moved(space.project(point, solution[:, :width] * 1)) | on_host(by_terms != 0)
+            self._refuse((weak & moved).any(1), _WEAKLY_ACTIVE)
         solution = solution * -size
         multipliers = torch.as_tensor(balanced(solution[:, width:]) * units, device=space.device).to(by_terms.dtype)
         return *space.unpack(where(size != 0, space.project(point, solution[:, :width] * 1), 0)), multipliers
 
-    def _spans(self) -> np.ndarray:
-        return self.duals["span"] if self.duals.shape[1] else self.problem.records["unit"][:, None]
+    def _slopes(self, step: Row) -> np.ndarray:
+        return on_host(pull_back(self.egrads, [self.weights], self.space.unpack(step))[0].detach()).astype(float)
 
-    def _is_weakly_active(self) -> np.ndarray:
-        """Whether a term is at its bound with no multiplier. The answer then follows the data to one side only."""
+    def _spans(self) -> np.ndarray:
+        """By the slopes here, which in a deep null are far below those at the anchor."""
+        problem = self.problem
+        if not self.duals.shape[1]:
+            return problem.records["unit"][:, None]
+        slopes = [self._slopes(scaling.random_step(problem, number, problem.scale.sizes)) for number in range(3)]
+        return np.fmax(
+            np.hypot.reduce(slopes) * (self.space.width / 3) ** 0.5, self.space.eps**0.4 * self.duals["span"]
+        )
+
+    def _weakly_active(self) -> np.ndarray:
+        """Which terms are at a bound with no multiplier. Where one is moved, the answer follows to one side only."""
         duals, near = self.duals, 10 * max(self.tol, self.space.eps)
         if not duals.shape[1]:
-            return np.zeros(len(duals), bool)
+            return np.zeros(duals.shape, bool)
         values = duals["value"].copy()
         values[:, : self.costs] -= values[:, : self.costs].max(1, keepdims=True)
-        at_bound = np.minimum(abs(values - duals["lower"]), abs(values - duals["upper"])) <= near * duals["span"]
+        room = np.minimum(abs(values - duals["lower"]), abs(values - duals["upper"]))
         idle = abs(duals["multiplier"]) * duals["span"] <= near * cost_span(duals, self.costs)
-        return (at_bound & idle & (duals["lower"] < duals["upper"])).any(1)
+        return (room <= near * duals["yardstick"] + 10 * duals["noise"]) & idle & (duals["lower"] < duals["upper"])
+
+    def _is_moved(self, step: Row) -> np.ndarray:
+        """Which terms a step changes, and of the costs, which it parts from the level."""
+        slopes = self._slopes(step)
+        slopes[:, : self.costs] -= (slopes * self.duals["multiplier"])[:, : self.costs].sum(1, keepdims=True)
+        length = (scaling.lengths(self.problem, step) / self.problem.scale.sizes).max(-1, keepdims=True)
+        return abs(slopes) > self.space.eps**0.4 * length * self.duals["span"]
 
     def _turns_the_factors(self, by_point: Stacks) -> np.ndarray:
         """Whether a loss tells apart the tensors that hold one point of a quotient, which no step moves between."""
@@ -176,6 +199,22 @@ class Optimality:
                     > 100 * space.eps**0.75 * change.norm(dim=1) * noise.reshape(count, -1).norm(dim=1)
                 )
         return found
+
+
+def _without_failures(tracked: Objective, points: Stacks, converged: np.ndarray) -> tuple[Objective, Stacks]:
+    """With a converged problem in each failed one's place, since 0 · NaN would spoil the gradient of shared data."""
+    if converged.all() or not converged.any():
+        return tracked, points
+    batch, donor = tracked.batch, int(converged.argmax())
+
+    def replaced(data: Tensor, axes: tuple[int, ...]) -> Tensor:
+        kept = torch.as_tensor(converged, device=data.device).view(axes + (1,) * (data.dim() - len(axes)))
+        return data.where(kept, data.detach()[np.unravel_index(donor, axes)])
+
+    with torch.enable_grad():
+        own = [tracked.is_per_problem(arg) and arg.shape[: len(batch)] == batch for arg in tracked.args]
+        args = [replaced(arg, batch) if flag else arg for arg, flag in zip(tracked.args, own, strict=True)]
+    return dataclasses.replace(tracked, args=args), [replaced(x, converged.shape) for x in points]
 
 
 _NOT_UNIQUE = (

@@ -210,3 +210,28 @@ def test_a_network_learns_through_a_solve():
         loss.backward()
         optimizer.step()
     assert losses[-1] < losses[0] / 100
+
+
+def test_a_problem_of_nan_that_is_left_out_spoils_no_shared_gradient():
+    targets, gain = draw(3, 4), torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    targets[0] = torch.nan
+    result = minimize(lambda x, a: energy(gain * x - a), draw(3, 4, seed=1), SPHERE, args=(targets,))
+    loss = (result.fun + result.x.real.sum(1))[result.success].sum()
+    torch.testing.assert_close(grad(loss, gain)[0], 2 * (2 - targets[1:].norm(dim=1)).sum())
+
+
+def test_a_repeated_bound_is_no_kink():
+    target, budget = draw(4).requires_grad_(), torch.tensor(0.1, dtype=torch.float64, requires_grad=True)
+    both = NonlinearConstraint(lambda x: energy(x).expand(2), [-np.inf, budget], [budget, np.inf])
+    x = minimize(lambda x: energy(x - target), draw(4, seed=1), FLAT, constraints=both).x
+    expected = target * budget.sqrt() / target.norm()
+    torch.testing.assert_close(*(grad(each.real.sum(), (target, budget)) for each in (x, expected)))
+
+
+@pytest.mark.parametrize("depth", [1e-2, 1e-5])
+def test_the_answer_in_a_deep_null_follows_the_data(depth):
+    target = draw(4).requires_grad_()
+    null = NonlinearConstraint(lambda x: energy(x[:1]), -np.inf, depth**2)
+    x = minimize(lambda x: energy(x - target), draw(4, seed=1), FLAT, constraints=null).x
+    expected = torch.cat([depth * target[:1].sgn(), target[1:]])
+    torch.testing.assert_close(*(grad(each.real.sum(), target) for each in (x, expected)))
