@@ -22,6 +22,8 @@ _FAR = 0.3
 _CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
 # The growth in strength of a term that a point has run away from, and of all at each retreat to the haven.
 _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
+# A span may also have jumped for good reason, so a penalty is held up by at most this factor at a time.
+_MOST_HELD = 30
 _ESCAPED = 1e12
 
 
@@ -99,7 +101,7 @@ class Anchors:
         # Where the multipliers push the cost up, a penalty that fell with the new spans would let them swing ever
         # wider.
         rose = (new["anchor"][:, :costs].max(1) > old["anchor"][:, :costs].max(1)) & (records["share"] == 1)
-        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1)[rose, costs:]
+        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1).clip(max=_MOST_HELD)[rose, costs:]
         strengths[after > _OUTSIDE] *= GROWTH
         stays = np.asarray(kept.all(1))
         problem.on_some(stays, self.anchor, new)

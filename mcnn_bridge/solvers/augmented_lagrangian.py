@@ -219,7 +219,7 @@ class _Rounds:
     def _give_up_or_pose(self, problem: Problem) -> None:
         records = problem.records
         # The constraints pull so hard against each other that the cost is lost in their rounding.
-        hopeless = (self._force(problem) > records["eps"] ** -0.5) | (records["stagnant"] > _PATIENCE)
+        hopeless = records["stagnant"] > np.where(self._force(problem) > records["eps"] ** -0.5, 3, _PATIENCE)
         hopeless |= records["rounds"] > _MAX_ROUNDS
         escaped = self.anchors.has_escaped(problem)
         allowed = np.where(escaped, 1e-3, 10 * np.maximum(records["accuracy"], records["eps"]))
