@@ -101,7 +101,9 @@ class Anchors:
         # Where the multipliers push the cost up, a penalty that fell with the new spans would let them swing ever
         # wider.
         rose = (new["anchor"][:, :costs].max(1) > old["anchor"][:, :costs].max(1)) & (records["share"] == 1)
-        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1).clip(max=_MOST_HELD)[rose, costs:]
+        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1).clip(max=_MOST_HELD)[
+            rose, costs:
+        ]
         strengths[after > _OUTSIDE] *= GROWTH
         stays = np.asarray(kept.all(1))
         problem.on_some(stays, self.anchor, new)

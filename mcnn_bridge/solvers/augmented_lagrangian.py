@@ -32,9 +32,10 @@ _UNSETTLED = 1e-2
 _TRIALS, _BRIEF_TRIALS = 15, 150
 # A brief descent with no more accepted steps has a memory of another merit.
 _FEW_STEPS = 4
-# A round under a level is cut short after so many trials, if the error of the weights is above the first of these. With
-# more active costs than L-BFGS has pairs, a round hardly ends otherwise, so the second holds.
-_LEVEL_TRIALS, _CUT_ERRORS, _CROWD = 60, (1e-4, 1e-6), 32
+# A round under a level is cut short after so many trials, while the error of the weights is rough. With more active
+# costs than L-BFGS has pairs a round hardly ends otherwise, so it is always cut, and the level sharpened while it is
+# rough.
+_LEVEL_TRIALS, _ROUGH, _CROWD = 45, 1e-4, 32
 # A gradient of this share of the cost's own is not small, and so many rounds may stall at one.
 _STEEP, _STALLS = 0.03, 5
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
@@ -132,11 +133,8 @@ class _Rounds:
         self.anchors.keep_if_best(problem, ~far & (excess <= accuracy))
         reached = stationary | (exits == Exit.TOLERANCE) | (stalled & (pace != _Pace.BRIEF))
         crowded = np.count_nonzero(multipliers[:, : self.costs], 1) > _CROWD
-        cut = (
-            (self.costs > 1)
-            & (records["trials"] >= records["posed_at"] + _LEVEL_TRIALS)
-            & ((abs(errors) / duals["span"]).max(1) > np.take(_CUT_ERRORS, crowded))
-        )
+        cut = (self.costs > 1) & (records["trials"] >= records["posed_at"] + _LEVEL_TRIALS) & (error > accuracy)
+        cut &= crowded | ((abs(errors) / duals["span"]).max(1) > _ROUGH)
         reached = (reached | cut) & ~(far | done | ready | over)
         slow = stalled | (records["trials"] > records["posed_at"] + _BRIEF_TRIALS)
         records["pace"] = np.select([ready, slow & ~reached & ~far], [_Pace.CONFIRMING, _Pace.PATIENT], _Pace.BRIEF)
@@ -203,7 +201,7 @@ class _Rounds:
         # An error that changes its sign comes from the inexact descent, which a higher penalty would only slow.
         steady = (errors * duals["error"] > 0) | (records["stagnant"][:, None] > 2)
         lagging = steady & (now > _PROGRESS * before) & (off > records["accuracy"][:, None])
-        lagging[:, : self.costs] = lagging[:, : self.costs].any(1, keepdims=True) | crawling[:, None]
+        lagging[:, : self.costs] = np.where(crawling, now.max(1) > _ROUGH, lagging[:, : self.costs].any(1))[:, None]
         # Near the rounding floor, the point moves only once the multipliers have changed enough.
         lagging &= ((records["trials"] > records["posed_at"]) | (off.max(1) > 1000 * records["eps"]))[:, None]
         growth = np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, GROWTH)
