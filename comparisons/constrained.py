@@ -189,7 +189,8 @@ def beside_slsqp(count):
 
 def worst_cases(count):
     def row(name, solve, measure):
-        seconds, result = race({"": solve}, 1)[""], solve()
+        began, result = time.perf_counter(), solve()
+        seconds = time.perf_counter() - began
         return {
             "problem": name,
             "seconds": seconds,
@@ -201,8 +202,10 @@ def worst_cases(count):
     (channel, noise), start = known.cell(rng, count), draw(rng, count, 6, 4)
     fair = functools.partial(mcnn.minimax, lambda w, h: -known.sinr(torch, w, h, noise), start, SPHERE, args=(channel,))
     exact = known.max_min_sinr_by_duality(channel, noise, 1)
+    # The first solve loads the kernels.
+    fair(max_iter=5)
     rows = [row("max-min SINR", fair, lambda fun: abs(fun.numpy() / exact + 1).max())]
-    for steps in (1200, 2000):
+    for steps in (800, 2000):
         code = functools.partial(mcnn.minimax, known.sidelobes, known.frank_code(400), CIRCLE, max_iter=steps)
         rows.append(row(f"peak sidelobe of 400 entries, {steps} steps", code, torch.sqrt))
     optima = {(n, 2): math.cos(math.radians(angle) / 2) for n, angle in known.TAMMES.items()}
@@ -212,7 +215,9 @@ def worst_cases(count):
     }
     for shape, optimum in optima.items():
         generator = functools.partial(np.random.default_rng, 13)
-        pack = functools.partial(mcnn.minimax, known.overlaps, draw(rng, 1, *shape), lines, starts=60)
+        pack = functools.partial(
+            mcnn.minimax, known.overlaps, draw(rng, 1, *shape), lines, starts=60 if shape == (13, 2) else 8
+        )
         rows.append(
             row(
                 "{} lines in C^{}".format(*shape),
