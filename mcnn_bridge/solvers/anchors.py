@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import scaling
-from .duals import GROWTH, STRENGTH, eased, excess, measure_spans, penalties, violation
+from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, eased, excess, measure_spans, penalties, violation
 from .problem import Problem
 from .rows import Row, on_host
 
@@ -104,6 +104,8 @@ class Anchors:
         strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1).clip(max=_MOST_HELD)[
             rose, costs:
         ]
+        # A level that lets the largest cost rise is too soft.
+        new["strength"][rose, :costs] *= LEVEL_GROWTH
         strengths[after > _OUTSIDE] *= GROWTH
         stays = np.asarray(kept.all(1))
         problem.on_some(stays, self.anchor, new)

@@ -12,7 +12,7 @@ import numpy as np
 from . import confirming, scaling
 from .anchors import Anchors
 from .confirming import Care
-from .duals import GROWTH, STRENGTH, cost_span, ease, merit_of, next_multipliers, penalties, violation
+from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, cost_span, ease, merit_of, next_multipliers, penalties, violation
 from .loop import Loop
 from .problem import Problem, choose
 from .records import Exit
@@ -21,9 +21,9 @@ from .rows import beside, on_host
 from .stopping import TOLERANCES
 
 # The constants come from sweeps over the problems of comparisons/constrained.py.
-# The first strength of the costs under a level, and its growth. Each start has its own, since a soft level leads all
+# The first strength of the costs under a level. Each start has its own, since a soft level leads all
 # starts to one minimum, and a sharp one misses others.
-_LEVEL_STRENGTHS, _LEVEL_GROWTH = np.array([2, 60, 10, 200]), 2.1
+_LEVEL_STRENGTHS = np.array([2, 60, 10, 200])
 # A round reduces the gradient to this share, and a term lags unless that leaves at most this share of its error.
 _SHARE, _PROGRESS = 0.15, 0.5
 # While the weights of the costs are this far off, a round goes ten times as deep, or they would swing.
@@ -204,7 +204,7 @@ class _Rounds:
         lagging[:, : self.costs] = np.where(crawling, now.max(1) > _ROUGH, lagging[:, : self.costs].any(1))[:, None]
         # Near the rounding floor, the point moves only once the multipliers have changed enough.
         lagging &= ((records["trials"] > records["posed_at"]) | (off.max(1) > 1000 * records["eps"]))[:, None]
-        growth = np.where(np.arange(duals.shape[1]) < self.costs, _LEVEL_GROWTH, GROWTH)
+        growth = np.where(np.arange(duals.shape[1]) < self.costs, LEVEL_GROWTH, GROWTH)
         # A gross error that is lost in the span shows a penalty that is too weak by many powers of ten.
         unfelt = stagnant & (off.max(1) > 1000 * records["accuracy"]) & (now.max(1) < 1e-3 * off.max(1))
         duals["strength"] *= np.where(lagging, growth * np.where(unfelt, 10, 1)[:, None], 1)

@@ -30,8 +30,9 @@ DUAL = np.dtype(
     ]
 )
 
-#: The first strength of a constraint, and the factor by which it grows, from sweeps over comparisons/constrained.py.
-STRENGTH, GROWTH = 5, 3
+# From sweeps over the problems of comparisons/constrained.py: the first strength of a constraint, the factor by which
+# it grows, and that for the costs under a level.
+STRENGTH, GROWTH, LEVEL_GROWTH = 5, 3, 2.1
 # Four directions misjudge a span threefold once in fifty times, which a round or two makes up for.
 _PROBES = 4
 # The short move is long enough to show a curvature in single precision, and the long one to show that a term saturates.
