@@ -21,6 +21,8 @@ from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
 _REACH = 1e-2
+# A merit has steep walls close by. On linear programs this takes a quarter of the evaluations.
+_MERIT_REACH = 1e-3
 # Each round that leaves the basin divides the reach by ten, so these can go down to 1e-9.
 _ROUNDS = 8
 # All second descents together have twice `max_iter` steps, or twice so many.
@@ -63,7 +65,7 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
-    _confirm_all(problem, loop, care)
+    _confirm_all(problem, loop, care, _REACH)
     _name_the_cause(problem, first_sizes)
 
 
@@ -71,20 +73,20 @@ def conclude(loop: Loop, problem: Problem, care: Care) -> None:
     """`solve`, for problems that have had their start and most of their descent."""
     sizes = problem.scale.sizes
     loop.converge(problem)
-    _confirm_all(problem, loop, care)
+    _confirm_all(problem, loop, care, _MERIT_REACH if problem.space.real == torch.float64 else _REACH)
     _name_the_cause(problem, sizes)
 
 
-def _confirm_all(problem: Problem, loop: Loop, care: Care) -> None:
+def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None:
     records = problem.records
-    records["reach"], records["spare_steps"] = _REACH, 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
+    records["reach"], records["spare_steps"] = reach, 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
     # Unless the cost curves downwards, the gradient bounds what a move of the point's own size can gain.
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
     # Near an exact fit the costs of two ends prove nothing, so the ends must be accurate enough to coincide.
-    accurate = RETURNED[problem.space.real] * _REACH / 4
+    accurate = RETURNED[problem.space.real] * reach / 4
     blurred = _is_stationary(problem) & (records["doubts"] > 0) & (bound > abs(records["cost"]))
     blurred &= records["tol"] > accurate
     records["tol"][blurred] = accurate
