@@ -144,7 +144,6 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     # A term that the manifold holds constant has only its rounding to go by. A cost that is masked sets no scale.
     least, below = duals["noise"] / eps**0.75, values[:, :costs].max(1, keepdims=True) - values[:, :costs]
     masked = below > _MASKED * np.maximum(slope, curvature)[:, :costs]
-    least[:, :costs][masked] = 0
     if not problem.records["trials"].any():
         duals["multiplier"][:, :costs] = ~masked / (~masked).sum(1, keepdims=True)
     span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)

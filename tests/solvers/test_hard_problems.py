@@ -230,3 +230,19 @@ def test_a_hidden_phase_is_seldom_missed_at_a_loose_tolerance():
 
     result = mcnn.minimize(cost, 1j * target + normal(4000, 2) / 20, EUCLID, args=(target,), tol=2e-6, max_iter=25)
     assert result.nit.min() > 3 and (result.fun[result.success] < 1e-10).all()
+
+
+def test_a_cost_with_a_small_difference_of_large_terms():
+    """At an SINR of 40 dB, the interference as all that is heard less the signal has lost four digits."""
+
+    def solve(interference):
+        def cost(precoder, channel):
+            own = (heard := (channel @ precoder).abs().square()).diagonal(0, -2, -1)
+            return -(own / (interference(heard, own) + 1e-4)).log().sum(-1)
+
+        return mcnn.minimize(cost, channels.mH, mcnn.ComplexSphere(), args=(channels,))
+
+    channels = normal(5, 4, 6)
+    result = solve(lambda heard, own: heard.sum(-1) - own)
+    assert result.success.all()
+    close(result.fun, solve(lambda heard, own: (heard * (1 - torch.eye(4))).sum(-1)).fun, 1e-9)

@@ -235,3 +235,9 @@ def test_the_answer_in_a_deep_null_follows_the_data(depth):
     x = minimize(lambda x: energy(x - target), draw(4, seed=1), FLAT, constraints=null).x
     expected = torch.cat([depth * target[:1].sgn(), target[1:]])
     torch.testing.assert_close(*(grad(each.real.sum(), target) for each in (x, expected)))
+
+
+def test_a_bound_that_the_manifold_holds_is_no_kink():
+    target = draw(4).requires_grad_()
+    x = minimize(lambda x: energy(x - target), draw(4, seed=1), SPHERE, constraints=NonlinearConstraint(energy, 0, 1)).x
+    torch.testing.assert_close(*(grad(each.real.sum(), target) for each in (x, target / target.norm())))

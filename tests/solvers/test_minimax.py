@@ -48,6 +48,7 @@ def test_equiangular_lines_reach_the_welch_bound(count, dimension):
 @pytest.mark.parametrize(("count", "starts"), [(5, 1), (8, 3), (13, 60)])
 def test_lines_in_the_plane_solve_the_tammes_problem(count, starts):
     result = minimax(known.overlaps, draw(1, count, 2), ComplexSphere(ndim=1), starts=starts)
+    assert result.success
     assert result.fun.sqrt().item() == pytest.approx(math.cos(math.radians(known.TAMMES[count]) / 2), abs=1e-8)
 
 
