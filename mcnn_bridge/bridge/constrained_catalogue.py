@@ -11,7 +11,7 @@ from .problem import Recipe, normal
 from .reference import Array, adjoint
 
 # SciPy's side takes a dense Jacobian by differences, so these problems stop growing here.
-_MAX_SIZE = 48
+_MAX_SIZE = 24
 
 
 def _squared(xp: Any, z: Any) -> Any:
