@@ -75,7 +75,9 @@ class Anchors:
     def is_far(self, problem: Problem) -> np.ndarray:
         way = scaling.lengths(problem, problem.here.point - self.points[problem.records["slot"]])
         near = way <= _FAR * np.minimum(problem.scale.sizes, scaling.sizes(problem))
-        return (~near | self._has_shrunk(problem)).any(-1)
+        problem.records["shrunk"] = False
+        problem.on_some(problem.records["held"] & self._is_small(problem).any(-1), self._ask_if_shrunk)
+        return (~near).any(-1) | problem.records["shrunk"]
 
     def has_escaped(self, problem: Problem) -> np.ndarray:
         return (problem.scale.sizes > _ESCAPED * self.first_sizes[problem.records["slot"]]).any(-1)
@@ -84,7 +86,7 @@ class Anchors:
         """Anchor a point that has gone far, or bring it back."""
         records, costs = problem.records, self.costs
         old, length = self.duals[records["problem"]], self._length(problem)
-        largest = np.where(self._has_shrunk(problem), length, problem.scale.largest)
+        largest = np.where(records["shrunk"][:, None] & self._is_small(problem), length, problem.scale.largest)
         problem.scale = problem.scale._replace(largest=largest)
         new = self._measured(problem)
         rise = (new["anchor"][:, :costs] - old["anchor"][:, :costs].max(1, keepdims=True)) * (costs > 1)
@@ -126,9 +128,18 @@ class Anchors:
     def _length(self, problem: Problem) -> np.ndarray:
         return np.fmax(scaling.lengths(problem, problem.here.point), 1e-14 * self.first_sizes[problem.records["slot"]])
 
-    def _has_shrunk(self, problem: Problem) -> np.ndarray:
-        """Whether a factor is taken to be on its way to the origin, though a constraint holds it back."""
-        return problem.records["held"][:, None] & (2 * self._length(problem) < scaling.sizes(problem))
+    def _is_small(self, problem: Problem) -> np.ndarray:
+        """Which factors have a size of their past alone, as on a way to the origin."""
+        return 2 * self._length(problem) < scaling.sizes(problem)
+
+    def _ask_if_shrunk(self, problem: Problem) -> None:
+        """Terms that bend within that size need a smaller one. If all are straight, the answer may be the origin."""
+        step = scaling.random_step(problem, 0, scaling.sizes(problem) * self._is_small(problem))
+        ends = [problem.space.retract(problem.here.point, each) for each in (step, -step)]
+        ahead, behind = (on_host(problem.terms_at(end)) - on_host(problem.here.terms) for end in ends)
+        rounding = 8 * problem.records["eps"][:, None] * abs(on_host(problem.here.terms))
+        bent = ~(abs(ahead + behind) <= 0.1 * abs(ahead - behind) + rounding)
+        problem.records["shrunk"] = (bent & (self.duals["multiplier"][problem.records["problem"]] != 0)).any(1)
 
 
 def _restart(problem: Problem, point: Row) -> None:

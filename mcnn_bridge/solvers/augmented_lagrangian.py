@@ -91,8 +91,21 @@ class _Rounds:
         records["nudged"] = records["budget"] > 0
         problem.on_some(records["nudged"], _nudge)
         self.anchors.anchor(problem)
+        if problem.space.has_flat:
+            self._equilibrate(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
         self._pose(problem)
+
+    def _equilibrate(self, problem: Problem) -> None:
+        """Give the entries their units from all the terms at once, since the merit shows only the active ones."""
+        duals, entries, merit = self.duals[problem.records["problem"]], problem.scale.entries, problem.merit
+        duals["eased_lower"] = duals["eased_upper"] = duals["anchor"]
+        duals["penalty"] = penalties(duals, duals["anchor"], self.costs)
+        problem.merit = merit_of(duals, 0, problem.space.device)
+        problem.here = problem.probe(problem.here.point)
+        scaling.equilibrate(problem)
+        problem.merit, problem.records["equilibrated"] = merit, False
+        problem.on_some(on_host((problem.scale.entries != entries).any(-1)), self.anchors.anchor)
 
     def advance(self, problem: Problem, pace: _Pace) -> None:
         """One descent, and what follows from it."""
@@ -100,9 +113,16 @@ class _Rounds:
         self._descend(problem, pace)
         exits, accuracy = records["exit"].copy(), records["accuracy"]
         spent = records["nit"] >= records["budget"]
-        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= accuracy * np.minimum(records["softest"], 1))
+        softest = np.minimum(records["softest"], 1)
+        # Beside one large entry, a move that is within the tolerance may still gain much of the cost.
+        share = np.where(records["decrement"] <= accuracy * softest * abs(records["cost"]), 1, 1e-3)
+        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * accuracy * softest)
         stationary |= (pace == _Pace.CONFIRMING) & (exits == Exit.TOLERANCE)
         stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
+        # A round aims far below the tolerance, so it may stall at a point that is good enough.
+        enough = (exits == Exit.NO_PROGRESS) & stationary & (pace != _Pace.CONFIRMING)
+        exits[enough] = Exit.TOLERANCE
+        stalled &= ~enough
         far = self.anchors.is_far(problem) | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
         multipliers, errors, error = self._errors(problem)
         settled = ~far & (records["share"] == 1) & (error <= accuracy)
@@ -163,6 +183,7 @@ class _Rounds:
             records["failed"] |= (records["exit"] == Exit.CHECKPOINT) & (records["nit"] - steps <= _FEW_STEPS)
         elif pace == _Pace.PATIENT:
             records["max_iter"] = np.minimum(records["budget"], records["nit"] + 3 * FIRST_STAGE)
+            problem.on_some(~records["measured"], scaling.measure_rounding)
             self.loop.converge(problem)
         else:
             records["tol"], records["gtol"], records["goal"], start = self.tol, self.gtol, 0, problem.here.point
@@ -220,7 +241,7 @@ class _Rounds:
         hopeless = records["stagnant"] > np.where(self._force(problem) > records["eps"] ** -0.5, 3, _PATIENCE)
         hopeless |= records["rounds"] > _MAX_ROUNDS
         escaped = self.anchors.has_escaped(problem)
-        allowed = np.where(escaped, 1e-3, 10 * np.maximum(records["accuracy"], records["eps"]))
+        allowed = np.where(escaped, 1e-7, 10 * np.maximum(records["accuracy"], records["eps"]))
         outside = (self.anchors.excess(problem, "span") > allowed) | ~escaped & (self.anchors.excess(problem) > 0.1)
         exits = [Exit.INFEASIBLE, Exit.UNBOUNDED, Exit.UNSETTLED]
         records["exit"] = np.select([(hopeless | escaped) & outside, escaped, hopeless], exits, Exit.RUNNING)

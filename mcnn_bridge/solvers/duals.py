@@ -141,8 +141,12 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     rounded = finite(on_host(problem.terms_at(point + 2 * scaling.rounding_step(problem, 0))) - values)
     eps = problem.records["eps"][:, None]
     duals["anchor"], duals["noise"] = values, abs(rounded) + eps * abs(values)
+    duals["noise"][:, costs:] += slope[:, costs:] * scaling.floor_at_origin(problem)[:, None]
     # A term that the manifold holds constant has only its rounding to go by. A cost that is masked sets no scale.
-    least, below = duals["noise"] / eps**0.75, values[:, :costs].max(1, keepdims=True) - values[:, :costs]
+    least, below = (
+        (abs(rounded) + eps * abs(values)) / eps**0.75,
+        values[:, :costs].max(1, keepdims=True) - values[:, :costs],
+    )
     masked = below > _MASKED * np.maximum(slope, curvature)[:, :costs]
     if not problem.records["trials"].any():
         duals["multiplier"][:, :costs] = ~masked / (~masked).sum(1, keepdims=True)
@@ -166,7 +170,11 @@ def _yardsticks(
     bound = np.where(np.isinf(bound), np.fmin(abs(duals["lower"]), abs(duals["upper"])), bound)
     found = np.fmin(np.fmin(slope, slope * (slope / curvature)), np.where(bound > 0, bound, np.inf))
     found[:, :costs] = np.maximum(found[:, :costs], (found * duals["multiplier"])[:, :costs].sum(1, keepdims=True))
+    # The multiplier times the error is by how much the cost is off.
+    found = np.fmin(found, abs(duals["anchor"][:, :costs].max(1, keepdims=True) / duals["multiplier"]))
     step = TOLERANCES[problem.space.real]
-    finest = (slope * step / 1000 + curvature * step**2) / np.maximum(problem.records["accuracy"][:, None], step)
+    finest = (slope * max(step / 1000, 2 * problem.space.eps) + curvature * step**2) / np.maximum(
+        problem.records["accuracy"][:, None], step
+    )
     found = np.fmin(np.maximum(found, finest), duals["span"])
     return np.where(found > 0, found, duals["span"])

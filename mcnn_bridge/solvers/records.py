@@ -113,6 +113,7 @@ RECORD = np.dtype(
         ("haven_cost", float),  # the least cost of a feasible point
         ("doubted_cost", float),  # the cost before the last second descent
         ("stalls", int),  # the rounds that ended far from stationary
+        ("shrunk", bool),  # whether the point is much smaller than its size, and the terms show it
         ("posed_at", int),  # the trials before this round
         ("pace", int),
         ("held", bool),  # whether a constraint has ever been active

@@ -53,11 +53,11 @@ def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
     return sized(step, length)
 
 
-def start_scale(problem: Problem) -> None:
+def start_scale(problem: Problem, largest: np.ndarray | float = 0) -> None:
     """Give new problems their scale."""
     ones = library(problem.here.gradient).ones_like(problem.here.gradient)
     zeros = np.zeros((len(ones), len(problem.space.widths)))
-    problem.scale = Scale(zeros, zeros, zeros, ones, ones, ones, ones, ones)
+    problem.scale = Scale(zeros, zeros, zeros + largest, ones, ones, ones, ones, ones)
     calibrate(problem)
     moduli = abs(problem.here.point)[:, problem.space.flat]
     if moduli.shape[1]:
@@ -81,7 +81,7 @@ def _negligible(problem: Problem) -> np.ndarray:
     return max((5 * problem.space.eps) ** 2, 1e-22) * problem.records["unit"]
 
 
-def _floor_at_origin(problem: Problem) -> np.ndarray:
+def floor_at_origin(problem: Problem) -> np.ndarray:
     """At the origin, the data round more coarsely than the point does."""
     share = _least_share(problem)
     return (problem.scale.sizes <= 1.01 * share * problem.scale.largest).any(-1) * problem.records["eps"] / share
@@ -136,7 +136,7 @@ def estimate_rounding(problem: Problem) -> None:
     pull = steepness(problem, normal, normal)
     floor = _ROUNDINGS * records["eps"] * np.sqrt(((1 + pull * factors / size) ** 2).mean(-1))
     noise = records["eps"] * (pull * size).sum(-1) + _negligible(problem)
-    records["floor"] = np.where(records["measured"], records["floor"], floor + _floor_at_origin(problem))
+    records["floor"] = np.where(records["measured"], records["floor"], floor + floor_at_origin(problem))
     records["noise"] = np.where(records["measured"], records["noise"], noise)
 
 
@@ -209,7 +209,7 @@ def measure_rounding(problem: Problem) -> None:
         near = problem.probe(problem.space.retract(x, step))
         by_slopes = on_host(dot(here.gradient + near.gradient, near.point - x))[:, 0] / 2
         noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - by_slopes))
-    records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + _floor_at_origin(problem)
+    records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + floor_at_origin(problem)
     records["measured"] = True
 
 

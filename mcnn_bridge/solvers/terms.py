@@ -121,7 +121,7 @@ def _checked(function: UserFunction, name: str, *arguments: Any) -> Tensor:
     if not value.requires_grad and torch.is_grad_enabled() and arguments[0].requires_grad:
         raise TypeError(
             f"{name} does not depend on the point through torch's operations; "
-            "remove .item(), .detach() or NumPy from it"
+            "remove .item(), .detach() or NumPy from it, or write a constant as 0 * x.real.sum(...)"
         )
     return value
 
