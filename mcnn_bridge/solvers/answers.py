@@ -45,6 +45,8 @@ class Answers:
         self.lines["feasible"] = True
         self.costs = posed.terms.costs if posed.terms else 1
         self.duals = new_duals(posed.terms, starts) if posed.terms else np.zeros((len(self.lines), 0), DUAL)
+        #: The greatest length that each factor has had, which gives an answer at the origin its scale.
+        self.largest = np.zeros((len(self.lines), sum(map(len, posed.objective.product.members))))
         #: Whether a tensor in the cost's closure requires a gradient.
         self.closure_is_tracked = False
         #: Entries of `_STEP`. A straggler costs no memory for the others.
@@ -67,7 +69,7 @@ class Answers:
         places = records["problem"][shown]
         for name in ("cost", "grad_norm", "unit", "nit", "nfev", *["exit"] * final):
             self.lines[name][places] = records[name][shown]
-        self.lines["noise"][places] = rounding(records)[shown]
+        self.lines["noise"][places], self.largest[places] = rounding(records)[shown], problem.scale.largest[shown]
         if problem.here.terms is not None:
             self._store_terms(on_host(problem.here.terms)[shown], records[shown])
         for stored, x in zip(self.points, problem.space.unpack(problem.here.point), strict=True):

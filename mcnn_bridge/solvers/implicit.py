@@ -14,12 +14,28 @@ from torch import Tensor
 from .answers import Answers
 from .optimality import Optimality
 from .refusals import without_derivative
-from .result import Result
+from .result import STATUSES, Result, Status
 from .rows import on_host
 
+# Multipliers with more than this share of rounding are worth a linear solve.
+_BLURRED = 1e-3
 _SECOND_DERIVATIVE = (
     "The x and multipliers of a solve have only a first derivative, and fun a second; use a first-order method on them"
 )
+
+
+def correct_multipliers(answers: Answers, tol: float) -> None:
+    """A stiff penalty multiplies a term's rounding into its multiplier. The conditions themselves have no penalty."""
+    duals = answers.duals[(best := answers.best())]
+    force, blur = (
+        (abs(duals["multiplier"]) * duals["span"])[:, answers.costs :],
+        duals["penalty"] * duals["noise"] * duals["span"],
+    )
+    blurred = (blur[:, answers.costs :] * (force > 0)).max(1, initial=0) > _BLURRED * force.max(1, initial=0)
+    if (blurred := blurred & (STATUSES[answers.lines["exit"][best]] == Status.CONVERGED)).any():
+        answers.duals["multiplier"][best] = Optimality(answers, answers.posed.objective, tol).corrected_multipliers(
+            blurred
+        )
 
 
 def differentiable_result(answers: Answers, args: Sequence[Any], tol: float) -> Result:

@@ -17,7 +17,7 @@ from .barzilai_borwein import BarzilaiBorwein
 from .batch import with_starts
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
-from .implicit import differentiable_result
+from .implicit import correct_multipliers, differentiable_result
 from .lbfgs import LBFGS
 from .method import Method
 from .objective import UserFunction
@@ -138,12 +138,10 @@ def minimize(
         care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
         method = METHODS[method] if isinstance(method, str) else method
         run = Run(problems, starts, like, method, rules, deadline, callback, progress, care)
-        answers = run.solve(points, lambda: posed()[1])
-        return (
-            differentiable_result(answers, args, tol or TOLERANCES[problems.precision])
-            if tracking
-            else answers.result()
-        )
+        answers, accuracy = run.solve(points, lambda: posed()[1]), tol or TOLERANCES[problems.precision]
+        if problems.terms:
+            correct_multipliers(answers, accuracy)
+        return differentiable_result(answers, args, accuracy) if tracking else answers.result()
 
 
 class _Costs(NamedTuple):

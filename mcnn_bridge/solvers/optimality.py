@@ -34,7 +34,8 @@ from .survey import PRIVATE, nodes
 # At a point that is this many times nearer to stationary, the curvature along a symmetry is about as small.
 _FLAT = 30
 _LARGEST_FLAT = 1e-3
-_MAX_STEPS = 20_000
+# A gradient that is all rounding may lie along a symmetry, where no number of steps would remove it.
+_MAX_STEPS, _CORRECTING_STEPS = 20_000, 100
 
 
 class Optimality:
@@ -48,7 +49,7 @@ class Optimality:
         merit = merit_of(self.duals, self.costs, space.device) if posed.terms else None
         # Only its scale is used later: by then the cost's closure may hold other data.
         self.problem = Problem.at(posed.objective, space, points, merit)
-        scaling.start_scale(self.problem)
+        scaling.start_scale(self.problem, answers.largest[best])
         scaling.equilibrate(self.problem)
 
         multipliers = self.duals["multiplier"] if posed.terms else np.ones((len(best), 1))
@@ -96,7 +97,19 @@ class Optimality:
         with torch.no_grad(), full_precision(), np.errstate(all="ignore"):
             return self._move(by_point, by_terms)
 
-    def _move(self, by_point: Stacks, by_terms: Tensor) -> tuple[Tensor, ...]:
+    def corrected_multipliers(self, asked: np.ndarray) -> np.ndarray:
+        """After one step of Newton's method on the conditions. None changes its sign."""
+        old = self.duals["multiplier"]
+        if self.fault:
+            return old
+        kept = torch.as_tensor(asked, device=self.space.device)
+        slopes = [g.detach().where(kept.view([-1, *[1] * (g.dim() - 1)] if self.batch else []), 0) for g in self.egrads]
+        change = on_host(self._move(slopes, torch.zeros_like(self.terms), False)[-1])
+        new = old + change
+        sound = ((new * old > 0) | (new == old) | (self.duals["lower"] == self.duals["upper"])) & np.isfinite(new)
+        return np.where(asked[:, None] & sound.all(1, keepdims=True), new, old)
+
+    def _move(self, by_point: Stacks, by_terms: Tensor, refusing: bool = True) -> tuple[Tensor, ...]:
         space, problem, records = self.space, self.problem, self.problem.records
         point, width, xp = problem.here.point, space.width, library(problem.here.point)
         # In these units a term couples with the point about as strongly as the point's entries do with each other.
@@ -129,8 +142,9 @@ class Optimality:
 
         given = xp.concatenate([space.pack(by_point), as_row(by_terms)], -1)
         asked = on_host((given != 0).any(-1))
-        self.require_converged(asked)
-        self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
+        if refusing:
+            self.require_converged(asked)
+            self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
         size = xp.amax(abs(given), -1)[:, None]
         given = where(size != 0, given / size, 0)
         tangent = space.covector(point, space.gradient(point, given[:, :width] * 1))
@@ -138,17 +152,20 @@ class Optimality:
 
         flat = np.minimum(_FLAT * (records["residual"] + records["eps"]), _LARGEST_FLAT)[:, None]
         goal = beside(point, np.maximum(flat / 3, min(self.tol, _LARGEST_FLAT)))
-        solution, left = minres(multiply, precondition, right, goal, beside(point, flat), _MAX_STEPS)
-        left, finite_loss = on_host(left)[:, 0], np.isfinite(on_host(size)[:, 0])
-        self._refuse(np.isnan(left) & finite_loss, _NO_HESSIAN)
-        # A loss that the point cannot change at all, as that of its norm on a sphere, leaves only rounding to solve
-        # for.
-        share = on_host(dot(right, precondition(right)) / dot(given, precondition(given * 1)))[:, 0]
-        self._refuse(left * np.sqrt(np.fmin(share, 1)) > np.sqrt(flat[:, 0]), _NOT_UNIQUE)
-        if (weak := asked[:, None] & self._weakly_active()).any():
-            # The multiplier of such a term has a kink in any case.
-            moved = self._is_moved(space.project(point, solution[:, :width] * 1)) | on_host(by_terms != 0)
-            self._refuse((weak & moved).any(1), _WEAKLY_ACTIVE)
+        solution, left = minres(
+            multiply, precondition, right, goal, beside(point, flat), _MAX_STEPS if refusing else _CORRECTING_STEPS
+        )
+        if refusing:
+            left, finite_loss = on_host(left)[:, 0], np.isfinite(on_host(size)[:, 0])
+            self._refuse(np.isnan(left) & finite_loss, _NO_HESSIAN)
+            # A loss that the point cannot change at all, as that of its norm on a sphere, leaves only rounding to solve
+            # for.
+            share = on_host(dot(right, precondition(right)) / dot(given, precondition(given * 1)))[:, 0]
+            self._refuse(left * np.sqrt(np.fmin(share, 1)) > np.sqrt(flat[:, 0]), _NOT_UNIQUE)
+            if (weak := asked[:, None] & self._weakly_active()).any():
+                # The multiplier of such a term has a kink in any case.
+                moved = self._is_moved(space.project(point, solution[:, :width] * 1)) | on_host(by_terms != 0)
+                self._refuse((weak & moved).any(1), _WEAKLY_ACTIVE)
         solution = solution * -size
         multipliers = torch.as_tensor(balanced(solution[:, width:]) * units, device=space.device).to(by_terms.dtype)
         return *space.unpack(where(size != 0, space.project(point, solution[:, :width] * 1), 0)), multipliers
@@ -205,15 +222,15 @@ def _without_failures(tracked: Objective, points: Stacks, converged: np.ndarray)
     """With a converged problem in each failed one's place, since 0 · NaN would spoil the gradient of shared data."""
     if converged.all() or not converged.any():
         return tracked, points
-    batch, donor = tracked.batch, int(converged.argmax())
 
     def replaced(data: Tensor, axes: tuple[int, ...]) -> Tensor:
-        kept = torch.as_tensor(converged, device=data.device).view(axes + (1,) * (data.dim() - len(axes)))
-        return data.where(kept, data.detach()[np.unravel_index(donor, axes)])
+        own = data.shape[: len(axes)]
+        used = converged.reshape(axes).any(tuple(axis for axis, size in enumerate(own) if size == 1), keepdims=True)
+        kept = torch.as_tensor(used, device=data.device).view(own + (1,) * (data.dim() - len(axes)))
+        return data.where(kept, data.detach()[np.unravel_index(used.argmax(), own)])
 
     with torch.enable_grad():
-        own = [tracked.is_per_problem(arg) and arg.shape[: len(batch)] == batch for arg in tracked.args]
-        args = [replaced(arg, batch) if flag else arg for arg, flag in zip(tracked.args, own, strict=True)]
+        args = [replaced(arg, tracked.batch) if tracked.is_per_problem(arg) else arg for arg in tracked.args]
     return dataclasses.replace(tracked, args=args), [replaced(x, converged.shape) for x in points]
 
 

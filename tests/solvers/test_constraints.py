@@ -318,3 +318,58 @@ def test_a_linear_program_whose_unknowns_differ_in_size(start):
     )
     assert result.success.all()
     torch.testing.assert_close(result.fun, 3 * margins.inverse().sum((1, 2)), rtol=1e-7, atol=0)
+
+
+@pytest.mark.parametrize("bound", [0, 1e-12])
+def test_an_answer_at_the_origin_has_its_multipliers(bound, dtype):
+    target = torch.tensor([[-2.0, -1], [-0.5, -3], [1, -1]], dtype=dtype.to_real(), requires_grad=True)
+    floor = NonlinearConstraint(lambda x, a: x, bound, np.inf)
+    result = minimize(
+        lambda x, a: energy(x - a), torch.ones_like(target), geoopt.Euclidean(1), args=(target,), constraints=floor
+    )
+    assert result.success.all()
+    torch.testing.assert_close(result.multipliers[0], 2 * target.clamp(max=0), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        torch.autograd.grad(result.x.sum(), target)[0], (target > 0).to(target), atol=1e-3, rtol=0
+    )
+
+
+def test_a_small_entry_beside_a_large_one():
+    target = torch.tensor([1e7, -1], dtype=torch.float64)
+    result = minimize(
+        lambda x: energy(x - target),
+        target.abs(),
+        geoopt.Euclidean(1),
+        constraints=NonlinearConstraint(lambda x: x[1], 0, np.inf),
+    )
+    assert result.success
+    assert result.fun.item() == pytest.approx(1, abs=1e-4)
+
+
+def test_a_linear_program_in_mixed_units():
+    rng, units = np.random.default_rng(0), np.logspace(0, 6, 5)
+    rows, limits = rng.normal(size=(4, 15, 5)), 0.5 + rng.random((4, 15))
+    prices = -np.einsum("bm,bmn->bn", rng.random((4, 15)), rows)
+    within = NonlinearConstraint(lambda x, a, c: (a @ x[..., None])[..., 0], -np.inf, limits)
+    result = minimize(
+        lambda x, a, c: (c * x).sum(-1),
+        np.zeros((4, 5)),
+        geoopt.Euclidean(1),
+        args=(rows * units, prices * units),
+        constraints=within,
+    )
+    assert result.success.all()
+    expected = [
+        scipy.optimize.linprog(*each, bounds=(None, None)).fun for each in zip(prices, rows, limits, strict=True)
+    ]
+    np.testing.assert_allclose(result.fun, expected, rtol=1e-7)
+
+
+def test_the_multipliers_of_a_stiff_cost_in_single_precision():
+    """The distortionless beamformer, with jammers 30 dB above the noise."""
+    jammers, steering = 30 * draw(8, 3), draw(8, seed=1)
+    least = 1 / torch.vdot(steering, torch.linalg.solve(jammers @ jammers.mH + torch.eye(8), steering)).real
+    gain = NonlinearConstraint(lambda w: torch.vdot(steering.cfloat(), w).real, 1, 1)
+    result = minimize(lambda w: energy(jammers.cfloat().mH @ w) + energy(w), steering.cfloat(), FLAT, constraints=gain)
+    assert result.success
+    assert result.multipliers[0].item() == pytest.approx(-2 * least.item(), rel=1e-4)

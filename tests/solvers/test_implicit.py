@@ -241,3 +241,12 @@ def test_a_bound_that_the_manifold_holds_is_no_kink():
     target = draw(4).requires_grad_()
     x = minimize(lambda x: energy(x - target), draw(4, seed=1), SPHERE, constraints=NonlinearConstraint(energy, 0, 1)).x
     torch.testing.assert_close(*(grad(each.real.sum(), target) for each in (x, target / target.norm())))
+
+
+def test_failed_problems_that_share_their_data_along_an_axis():
+    targets, gain = draw(1, 3, 4), torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    targets[0, 0] = torch.nan
+    result = minimize(lambda x, a: energy(gain * x - a), draw(2, 3, 4, seed=1), SPHERE, args=(targets,))
+    torch.testing.assert_close(
+        grad(result.fun[result.success].sum(), gain)[0], 4 * (2 - targets[0, 1:].norm(dim=1)).sum()
+    )
