@@ -271,7 +271,7 @@ def main():
     torch.set_num_threads(1)
     threadpool_limits(1)
     for name in options.part:
-        publish(f"constrained_{name}", parts[name](options.count))
+        publish(f"constrained_{name}", parts[name](options.count), ".5g")
 
 
 if __name__ == "__main__":
