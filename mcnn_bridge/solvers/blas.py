@@ -1,4 +1,4 @@
-"""The threads of NumPy's BLAS. Woken on busy cores for each matrix of a batch, they made a solve 20 times as slow."""
+"""NumPy's BLAS, held to one thread. Its pool fights torch's for the cores, which made solves 7 to 20 times as slow."""
 
 import contextlib
 import functools
@@ -12,13 +12,13 @@ _libraries = functools.cache(lambda: threadpoolctl.ThreadpoolController().select
 
 
 @contextlib.contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """A block in which NumPy's products use `count` threads. The setting is the process's, so the first block wins."""
+def one_blas_thread() -> Iterator[None]:
+    """The setting is the process's, so only the first of several blocks makes it."""
     if not _limiting.acquire(blocking=False):
         yield
         return
     try:
-        with _libraries().limit(limits=count):
+        with _libraries().limit(limits=1):
             yield
     finally:
         _limiting.release()

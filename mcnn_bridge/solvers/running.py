@@ -15,7 +15,7 @@ from ..manifolds import Stacks
 from . import augmented_lagrangian, confirming, scaling
 from .answers import Answers
 from .batch import waves
-from .blas import blas_threads
+from .blas import one_blas_thread
 from .confirming import Care
 from .lanes import LANES, Lanes
 from .loop import Loop
@@ -50,7 +50,7 @@ class Run:
         """The answers overwrite the starting `points`, which `again` makes anew."""
         objective = self.posed.objective
         thin = objective.habits.worth * self.starts * self.posed.size >= 1
-        with blas_threads(1 if objective.batch else torch.get_num_threads()) if thin else contextlib.nullcontext():
+        with one_blas_thread() if thin else contextlib.nullcontext():
             if objective.batch:
                 return self._solve_batch(points, again)
             evaluator = objective if self.starts == 1 else WholeBatch(objective, None, np.arange(self.starts))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._torch import has_saved_tensor_hooks, is_plain, is_transformed
-from .blas import blas_threads
+from .blas import one_blas_thread
 
 # The ranks that each of torch's names takes, if not any.
 _PRODUCTS: dict[Any, tuple[int, int] | None] = {Tensor.__matmul__: None, torch.linalg.matmul: None} | {
@@ -27,6 +27,8 @@ _THIN = {torch.complex64: 3, torch.complex128: 16}
 # So many multiplications save the 100 µs that the detour through Python adds to an evaluation. In a batch of products
 # with vectors, where torch is at its slowest, a quarter of them do.
 _LEAST_WORK = 1 << 17
+# With its backward pass, NumPy's one thread does the work of about this many of torch's.
+_MOST_THREADS = 8
 
 
 class ThinProducts(TorchFunctionMode):
@@ -107,6 +109,8 @@ def _worth(a: Any, b: Any, ranks: tuple[int, int] | None) -> float:
     """The time that NumPy saves over the time that the detour adds; 0 if it might not match torch."""
     if not (is_plain(a) and is_plain(b)) or a.dtype != b.dtype or a.dtype not in _THIN:
         return 0
+    if torch.get_num_threads() > _MOST_THREADS:
+        return 0
     left, right = a.shape, b.shape
     # torch folds a shared matrix into one large product.
     if not (left and right) or left[:-2] != right[:-2] or ranks not in (None, (len(left), len(right))):
@@ -145,6 +149,6 @@ def _multiply(a: Tensor, b: Tensor, backwards: bool = True) -> Tensor:
     left, right = (a.conj(), b.conj()) if flip else (a, b)
     result = np.empty((*a.shape[:-1], b.shape[-1]), np.complex64 if a.dtype == torch.complex64 else complex)
     order = slice(None, None, -1 if backwards and result.ndim > 2 else 1)
-    with blas_threads(1 if result.ndim > 2 else torch.get_num_threads()):
+    with one_blas_thread():
         np.matmul(left.numpy(force=True)[order], right.numpy(force=True)[order], out=result[order])
     return torch.from_numpy(np.conjugate(result, out=result) if flip else result)

@@ -154,3 +154,19 @@ def test_minimize_uses_it(method, batch, monkeypatch):
     close(-result.fun, torch.linalg.svdvals(a)[..., 0] ** 2)
     # Not even the first call uses more threads than torch was given.
     assert len(calls) > 40 and all(library["num_threads"] == 1 for each in calls for library in each)
+
+
+@pytest.mark.parametrize(("threads", "expected"), [(2, 1), (16, 2)])
+def test_one_large_problem_holds_blas_to_one_thread_unless_torch_has_many(threads, expected, monkeypatch):
+    blas, matrix, seen = threadpoolctl.ThreadpoolController().select(internal_api="openblas"), normal(400, 400), []
+    if not blas.info():
+        pytest.skip("NumPy has another BLAS")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+
+    def cost(x):
+        seen.append(blas.info()[0]["num_threads"])
+        return (matrix @ x).abs().square().sum()
+
+    with blas.limit(limits=2):
+        mcnn.minimize(cost, normal(400), mcnn.ComplexSphere(ndim=1), max_iter=2)
+    assert seen[-1] == expected
