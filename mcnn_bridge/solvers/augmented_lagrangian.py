@@ -119,8 +119,10 @@ class _Rounds:
         stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * accuracy * softest)
         stationary |= (pace == _Pace.CONFIRMING) & (exits == Exit.TOLERANCE)
         stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
-        # A round aims far below the tolerance, so it may stall at a point that is good enough.
-        enough = (exits == Exit.NO_PROGRESS) & stationary & (pace != _Pace.CONFIRMING)
+        # A round aims far below the tolerance, so it may stall or pause at a point that is good enough.
+        enough = (
+            np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.CHECKPOINT)) & stationary & (pace != _Pace.CONFIRMING)
+        )
         exits[enough] = Exit.TOLERANCE
         stalled &= ~enough
         far = self.anchors.is_far(problem) | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))

@@ -119,3 +119,14 @@ def test_the_least_circle_with_a_masked_point_or_far_away(offset, unit, mask):
     result = minimax(lambda z: (unit * squared(z - points)).masked_fill(padding, mask), points[3:4], ComplexEuclid())
     assert result.success
     assert result.fun.item() / unit == pytest.approx(25, rel=2e-5)
+
+
+def test_a_very_high_sinr_in_decibels():
+    """Its multipliers settle in the middle of a round, which must still end in a final status."""
+    rng = np.random.default_rng(0)
+    (channels, noise), start = known.cell(rng, 50), torch.as_tensor(known.normal(rng, 50, 6, 4)[46])
+    result = minimax(
+        lambda w, h: -known.sinr(torch, w, h, noise / 1e4).log10(), start, ComplexSphere(), args=(channels[46],)
+    )
+    assert result.status >= 0
+    assert 10 ** -result.fun.item() == pytest.approx(known.max_min_sinr_by_duality(channels[46], noise, 1e4), rel=1e-7)
