@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import scaling
-from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, eased, excess, measure_spans, penalties, violation
+from .confirming import ESCAPED
+from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, eased, excess, largest_cost, measure_spans, penalties, violation
 from .problem import Problem
 from .rows import Row, on_host
 
@@ -24,7 +25,6 @@ _CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
 _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
 # A span may also have jumped for good reason, so a penalty is held up by at most this factor at a time.
 _MOST_HELD = 30
-_ESCAPED = 1e12
 
 
 @dataclass
@@ -36,9 +36,6 @@ class Anchors:
     havens: Row
     first_sizes: np.ndarray
 
-    def cost(self, problem: Problem) -> np.ndarray:
-        return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
-
     def excess(self, problem: Problem, unit: str = "yardstick") -> np.ndarray:
         return excess(self.duals[problem.records["problem"]], on_host(problem.here.terms), self.costs, unit)
 
@@ -48,7 +45,7 @@ class Anchors:
         self.duals["yardstick"][numbers], self.duals["noise"][numbers] = duals["yardstick"], duals["noise"]
 
     def keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
-        records, cost = problem.records, self.cost(problem)
+        records, cost = problem.records, largest_cost(problem, self.costs)
         better = np.flatnonzero(feasible & (cost < records["haven_cost"]))
         self.havens[records["slot"][better]], records["haven_cost"][better] = problem.here.point[better], cost[better]
 
@@ -80,7 +77,7 @@ class Anchors:
         return (~near).any(-1) | problem.records["shrunk"]
 
     def has_escaped(self, problem: Problem) -> np.ndarray:
-        return (problem.scale.sizes > _ESCAPED * self.first_sizes[problem.records["slot"]]).any(-1)
+        return (problem.scale.sizes > ESCAPED * self.first_sizes[problem.records["slot"]]).any(-1)
 
     def move_on(self, problem: Problem) -> None:
         """Anchor a point that has gone far, or bring it back."""

@@ -9,7 +9,7 @@ import torch
 from .._arrays import Data, in_precision
 from .._jit import rule
 from ..manifolds import Stacks
-from .duals import DUAL, excess, new_duals, violation
+from .duals import DUAL, excess, largest_cost, new_duals, violation
 from .posing import Posed
 from .problem import Problem
 from .records import rounding
@@ -59,9 +59,7 @@ class Answers:
         self.log.append(steps if count == len(steps) else steps[:count].copy())
 
     def _costs(self, problem: Problem) -> np.ndarray:
-        if problem.here.terms is None:
-            return problem.records["cost"].copy()
-        return on_host(problem.here.terms)[:, : self.costs].max(1).astype(float)
+        return problem.records["cost"].copy() if problem.here.terms is None else largest_cost(problem, self.costs)
 
     def store(self, problem: Problem, final: bool) -> None:
         records = problem.records

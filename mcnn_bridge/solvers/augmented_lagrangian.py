@@ -12,7 +12,18 @@ import numpy as np
 from . import confirming, scaling
 from .anchors import Anchors
 from .confirming import Care
-from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, cost_span, ease, merit_of, next_multipliers, penalties, violation
+from .duals import (
+    GROWTH,
+    LEVEL_GROWTH,
+    STRENGTH,
+    cost_span,
+    ease,
+    largest_cost,
+    merit_of,
+    next_multipliers,
+    penalties,
+    violation,
+)
 from .loop import Loop
 from .problem import Problem, choose
 from .records import Exit
@@ -66,7 +77,7 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
         pace = records["pace"][going].min()
         problem.on_some(going & (records["pace"] == pace), rounds.advance, pace)
     failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
-    problem.on_some(failed & (records["haven_cost"] < anchors.cost(problem)), anchors.go_to_haven)
+    problem.on_some(failed & (records["haven_cost"] < largest_cost(problem, costs)), anchors.go_to_haven)
 
 
 @dataclass
@@ -135,7 +146,7 @@ class _Rounds:
         duals = self.duals[records["problem"]]
         records["held"] |= multipliers[:, self.costs :].any(1)
         # Where the multipliers are not unique, a second descent may lower the merit and lead back to the same cost.
-        cost, excess = self.anchors.cost(problem), self.anchors.excess(problem)
+        cost, excess = largest_cost(problem, self.costs), self.anchors.excess(problem)
         records["confirmed"] |= (
             settled
             & stationary

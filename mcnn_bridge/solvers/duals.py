@@ -64,6 +64,11 @@ def merit_of(duals: np.ndarray, costs: int, device: torch.device) -> Merit:
     return Merit(*torch.as_tensor(fields, device=device), costs * (costs > 1))  # type: ignore[call-arg]
 
 
+def largest_cost(problem: Problem, costs: int) -> np.ndarray:
+    """At the current points. The records have the merit in its place."""
+    return on_host(problem.here.terms)[:, :costs].max(1).astype(float)
+
+
 def violation(duals: np.ndarray, values: np.ndarray, costs: int) -> np.ndarray:
     """How far each constraint's value is beyond its bounds."""
     return abs(values - values.clip(duals["lower"], duals["upper"]))[:, costs:]
@@ -140,16 +145,16 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     curvature = abs(ahead + behind) / _REACH**2
     rounded = finite(on_host(problem.terms_at(point + 2 * scaling.rounding_step(problem, 0))) - values)
     eps = problem.records["eps"][:, None]
-    duals["anchor"], duals["noise"] = values, abs(rounded) + eps * abs(values)
+    rounding = abs(rounded) + eps * abs(values)
+    duals["anchor"], duals["noise"] = values, rounding
     duals["noise"][:, costs:] += slope[:, costs:] * scaling.floor_at_origin(problem)[:, None]
-    # A term that the manifold holds constant has only its rounding to go by. A cost that is masked sets no scale.
-    least, below = (
-        (abs(rounded) + eps * abs(values)) / eps**0.75,
-        values[:, :costs].max(1, keepdims=True) - values[:, :costs],
-    )
+    # A cost that is masked sets no scale.
+    below = values[:, :costs].max(1, keepdims=True) - values[:, :costs]
     masked = below > _MASKED * np.maximum(slope, curvature)[:, :costs]
     if not problem.records["trials"].any():
         duals["multiplier"][:, :costs] = ~masked / (~masked).sum(1, keepdims=True)
+    # A term that the manifold holds constant has only its rounding to go by.
+    least = rounding / eps**0.75
     span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)
     span[:, costs:] = np.where(span[:, costs:] > 0, span[:, costs:], violation(duals, values, costs))
     span[:, :costs] = np.maximum(span[:, :costs], (span * duals["multiplier"])[:, :costs].sum(1, keepdims=True) / 10)

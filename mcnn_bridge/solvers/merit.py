@@ -18,7 +18,7 @@ class Merit(NamedTuple):
 
     multipliers: Tensor
     penalties: Tensor
-    #: −λ / ρ, where a term no longer counts.
+    #: −λ / ρ: the gap at which a term's weight is 0.
     slack: Tensor
     lower: Tensor
     upper: Tensor
