@@ -7,7 +7,8 @@ from tqdm import trange
 
 import mcnn_bridge as mcnn
 from mcnn_bridge.bridge import compare
-from mcnn_bridge.bridge.catalogue import Recipe, from_recipe, negative_quadratic
+from mcnn_bridge.bridge.catalogue import negative_quadratic
+from mcnn_bridge.bridge.recipe import Recipe, from_recipe
 
 from .amplifier_data import add_data_argument, delayed, load, nmse
 from .harness import publish

@@ -7,12 +7,9 @@ fixed, so that the optimizers with a learning rate converge in about as many ste
 from collections.abc import Callable
 from typing import Any
 
-import autograd.numpy
 import geoopt
 import numpy as np
-import pymanopt
 import scipy.optimize
-import torch
 from numpy.random import Generator
 
 from ..manifolds import (
@@ -27,10 +24,10 @@ from ..manifolds import (
     SpecialUnitary,
     SymmetricUnitary,
     UnitDeterminant,
-    adapt,
 )
 from .constrained_catalogue import RECIPES
-from .problem import Problem, Recipe, Terms, mixed, mixing_weights, normal, product_manifold, reference_problem
+from .problem import Problem, normal
+from .recipe import Recipe, from_recipe
 from .reference import Array, adjoint
 
 MIN_SIZE, MAX_SIZE = 2, 512
@@ -335,37 +332,3 @@ def build_problem(name: str, size: int = 12, seed: int = 0) -> Problem:
     if seed < 0:
         raise ValueError(f"seed must be zero or more, got {seed}")
     return from_recipe(name, CATALOGUE[name](np.random.default_rng(seed), size), seed)
-
-
-def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
-    """Give a recipe a random start, and a cost for each side."""
-    cost, data, factors, optimum, costs, bounds = recipe
-    manifolds = tuple(manifold for manifold, _ in factors)
-    generator = torch.Generator().manual_seed(seed)
-    start = [adapt(m).random(shape, dtype=torch.complex128, generator=generator).numpy() for m, shape in factors]
-    product, tensors = product_manifold(manifolds, start), [torch.from_numpy(array) for array in data]
-    terms = None
-    if costs:
-        vector = recipe.cost
-        terms = Terms(lambda *x: vector(torch, *x, *tensors), lambda *x: vector(np, *x, *data), costs, *bounds)
-        weights = mixing_weights(terms.reference(*start))
-
-        def cost(xp: Any, *arguments: Any) -> Any:
-            return mixed(vector(xp, *arguments), weights)
-
-    @pymanopt.function.autograd(product)
-    def numpy_cost(*points: Array) -> Any:
-        return cost(autograd.numpy, *points, *data)
-
-    return Problem(
-        name,
-        manifolds,
-        start,
-        cost=lambda *points: cost(torch, *points, *tensors),
-        reference=reference_problem(
-            product, numpy_cost, numpy_cost.get_gradient_operator(), numpy_cost.get_hessian_operator()
-        ),
-        optimum=None if optimum is None else float(optimum),
-        seed=seed,
-        terms=terms,
-    )

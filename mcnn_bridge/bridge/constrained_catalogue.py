@@ -7,7 +7,8 @@ import scipy.optimize
 from numpy.random import Generator
 
 from ..manifolds import ComplexCircle, ComplexEuclid, ComplexSphere
-from .problem import Recipe, normal
+from .problem import normal
+from .recipe import Recipe
 from .reference import Array, adjoint
 
 # SciPy's side takes a dense Jacobian by differences, so these problems stop growing here.

@@ -15,17 +15,6 @@ from .reference import Array, to_pymanopt
 Points = Sequence[Array]
 
 
-class Recipe(NamedTuple):
-    #: Called as cost(xp, *points, *data).
-    cost: Callable[..., Any]
-    data: tuple[Array, ...]
-    factors: Sequence[tuple[geoopt.Manifold, tuple[int, ...]]]
-    optimum: float | None
-    #: If not 0, `cost` returns a vector: so many costs, and then the constraints, which have these bounds.
-    costs: int = 0
-    bounds: tuple[Array, Array] = (np.zeros(0), np.zeros(0))
-
-
 class Terms(NamedTuple):
     """The costs, whose largest is minimised, and then the constraints: as one vector in torch, and in NumPy."""
 

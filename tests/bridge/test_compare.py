@@ -12,8 +12,8 @@ import pytest
 import mcnn_bridge as mcnn
 from mcnn_bridge._kernels import Frames
 from mcnn_bridge.bridge import CATALOGUE, Outcome, build_problem, compare, load_reports, save_reports
-from mcnn_bridge.bridge.catalogue import Recipe, from_recipe
 from mcnn_bridge.bridge.contenders import CONTENDERS, Contender, Trace
+from mcnn_bridge.bridge.recipe import Recipe, from_recipe
 
 pytestmark = pytest.mark.cpu_only
 FEW = [each for each in CONTENDERS if each.name in ("ManifoldSGD", "TrustRegions")]
