@@ -8,9 +8,7 @@ import math
 import numpy as np
 import torch
 
-
-def normal(rng, *shape):
-    return (rng.normal(size=shape) + 1j * rng.normal(size=shape)) / np.sqrt(2)
+from mcnn_bridge.bridge.problem import normal
 
 
 def squared(xp, z):

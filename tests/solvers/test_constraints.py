@@ -1,24 +1,14 @@
 """`constraints=`, against closed forms, uplink-downlink duality and SciPy."""
 
-import geoopt
 import numpy as np
 import pytest
 import scipy.optimize
 import torch
 from scipy.optimize import NonlinearConstraint
 
-from comparisons.constrained_problems import cell, least_power_by_duality, normal, power, sinr
-from mcnn_bridge import ComplexCircle, ComplexEuclid, ComplexSphere, ComplexStiefel, Status, minimize
-
-FLAT, SPHERE = ComplexEuclid(), ComplexSphere(ndim=1)
-
-
-def draw(*shape, seed=0):
-    return torch.as_tensor(normal(np.random.default_rng(seed), *shape))
-
-
-def energy(z):
-    return (z * z.conj()).real.sum(-1)
+from comparisons.constrained_problems import cell, least_power_by_duality, power, sinr
+from mcnn_bridge import ComplexCircle, ComplexStiefel, Status, minimize
+from tests.solvers.seeded import FLAT, SPHERE, draw, energy
 
 
 def least_power(count, scale=1.0, floor=10.0, dtype=torch.complex128, **options):
@@ -203,7 +193,8 @@ def test_of_several_starts_the_best_feasible_one_wins():
     """The feasible set is two arcs, and the violation has a local minimum where the cost is least."""
     arcs = NonlinearConstraint(lambda x: (x**3).real.sum() - x.real.sum() / 2, 0.9, np.inf)
     start = torch.ones(1).cdouble()
-    assert minimize(lambda x: -(x * np.exp(0.1j)).real.sum(), start, ComplexCircle(), constraints=arcs).fun != -1
+    alone = minimize(lambda x: -(x * np.exp(0.1j)).real.sum(), start, ComplexCircle(), constraints=arcs)
+    assert alone.fun != -1 and alone.status == Status.INFEASIBLE
     result = minimize(lambda x: -(x * np.exp(0.1j)).real.sum(), start, ComplexCircle(), constraints=arcs, starts=8)
     edge = scipy.optimize.brentq(lambda t: np.cos(3 * t) - np.cos(t) / 2 - 0.9, 1.5, 2.1)
     assert result.success
@@ -264,112 +255,3 @@ def test_a_constraint_that_couples_the_problems_is_refused():
     shared = NonlinearConstraint(lambda x: energy(x) + energy(x).sum(), 1, np.inf)
     with pytest.raises(ValueError, match="depends on the point of another"):
         minimize(energy, draw(3, 2), FLAT, constraints=shared)
-
-
-@pytest.mark.parametrize("offset", [1e3, 5e6])
-def test_a_small_scene_far_from_the_origin(offset):
-    disc = NonlinearConstraint(lambda z: energy(z - offset) - 4, -np.inf, 0)
-    result = minimize(lambda z: energy(z - offset - 10), offset + draw(1), FLAT, constraints=disc)
-    assert result.success
-    assert result.fun.item() == pytest.approx(64, rel=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("depth", "dtype", "tol"),
-    [(1e-6, torch.complex128, None), (1e-3, torch.complex64, None), (1e-3, torch.complex128, 1e-4)],
-)
-def test_a_deep_null_and_its_multiplier(depth, dtype, tol):
-    wanted, jammer = draw(12), SPHERE.projx(draw(12, seed=1))
-    null = NonlinearConstraint(lambda w: torch.vdot(jammer.to(dtype), w).abs() ** 2, -np.inf, depth**2)
-    result = minimize(
-        lambda w: -torch.vdot(wanted.to(dtype), w).real, draw(12, seed=2).to(dtype), SPHERE, constraints=null, tol=tol
-    )
-    along = torch.vdot(jammer, wanted).abs().item()
-    across = (energy(wanted).item() - along**2) ** 0.5
-    assert result.success
-    assert null.fun(result.x).item() == pytest.approx(depth**2, rel=2e-3)
-    assert result.multipliers[0].item() == pytest.approx((along / depth - across) / 2, rel=2e-3)
-
-
-def test_a_feasible_start_at_which_nothing_has_a_slope():
-    channel = draw(4)
-    result = minimize(
-        lambda w: -((channel @ w).abs() ** 2), 0 * channel, FLAT, constraints=NonlinearConstraint(energy, -np.inf, 1)
-    )
-    assert result.success
-    torch.testing.assert_close(result.fun, -energy(channel))
-
-
-@pytest.mark.parametrize("start", [0, 1])
-def test_a_linear_program_whose_unknowns_differ_in_size(start):
-    """Uplink power control, with gains that spread over 40 dB. Every floor is met with equality."""
-    rng = np.random.default_rng(0)
-    margins = torch.as_tensor((np.eye(5) - 0.15 * rng.random((8, 5, 5))) * 10 ** rng.uniform(0, 4, (8, 1, 5)))
-    limits = [
-        NonlinearConstraint(lambda p, a: (a @ p[..., None])[..., 0], 3, np.inf),
-        NonlinearConstraint(lambda p, a: p, 0, np.inf),
-    ]
-    result = minimize(
-        lambda p, a: p.sum(-1),
-        torch.full((8, 5), start).double(),
-        geoopt.Euclidean(1),
-        args=(margins,),
-        constraints=limits,
-    )
-    assert result.success.all()
-    torch.testing.assert_close(result.fun, 3 * margins.inverse().sum((1, 2)), rtol=1e-7, atol=0)
-
-
-@pytest.mark.parametrize("bound", [0, 1e-12])
-def test_an_answer_at_the_origin_has_its_multipliers(bound, dtype):
-    target = torch.tensor([[-2.0, -1], [-0.5, -3], [1, -1]], dtype=dtype.to_real(), requires_grad=True)
-    floor = NonlinearConstraint(lambda x, a: x, bound, np.inf)
-    result = minimize(
-        lambda x, a: energy(x - a), torch.ones_like(target), geoopt.Euclidean(1), args=(target,), constraints=floor
-    )
-    assert result.success.all()
-    torch.testing.assert_close(result.multipliers[0], 2 * target.clamp(max=0), atol=1e-3, rtol=0)
-    torch.testing.assert_close(
-        torch.autograd.grad(result.x.sum(), target)[0], (target > 0).to(target), atol=1e-3, rtol=0
-    )
-
-
-def test_a_small_entry_beside_a_large_one():
-    target = torch.tensor([1e7, -1], dtype=torch.float64)
-    result = minimize(
-        lambda x: energy(x - target),
-        target.abs(),
-        geoopt.Euclidean(1),
-        constraints=NonlinearConstraint(lambda x: x[1], 0, np.inf),
-    )
-    assert result.success
-    assert result.fun.item() == pytest.approx(1, abs=1e-4)
-
-
-def test_a_linear_program_in_mixed_units():
-    rng, units = np.random.default_rng(0), np.logspace(0, 6, 5)
-    rows, limits = rng.normal(size=(4, 15, 5)), 0.5 + rng.random((4, 15))
-    prices = -np.einsum("bm,bmn->bn", rng.random((4, 15)), rows)
-    within = NonlinearConstraint(lambda x, a, c: (a @ x[..., None])[..., 0], -np.inf, limits)
-    result = minimize(
-        lambda x, a, c: (c * x).sum(-1),
-        np.zeros((4, 5)),
-        geoopt.Euclidean(1),
-        args=(rows * units, prices * units),
-        constraints=within,
-    )
-    assert result.success.all()
-    expected = [
-        scipy.optimize.linprog(*each, bounds=(None, None)).fun for each in zip(prices, rows, limits, strict=True)
-    ]
-    np.testing.assert_allclose(result.fun, expected, rtol=1e-7)
-
-
-def test_the_multipliers_of_a_stiff_cost_in_single_precision():
-    """The distortionless beamformer, with jammers 30 dB above the noise."""
-    jammers, steering = 30 * draw(8, 3), draw(8, seed=1)
-    least = 1 / torch.vdot(steering, torch.linalg.solve(jammers @ jammers.mH + torch.eye(8), steering)).real
-    gain = NonlinearConstraint(lambda w: torch.vdot(steering.cfloat(), w).real, 1, 1)
-    result = minimize(lambda w: energy(jammers.cfloat().mH @ w) + energy(w), steering.cfloat(), FLAT, constraints=gain)
-    assert result.success
-    assert result.multipliers[0].item() == pytest.approx(-2 * least.item(), rel=1e-4)

@@ -6,28 +6,17 @@ import torch
 from scipy.optimize import NonlinearConstraint
 from torch.autograd import grad, gradcheck, gradgradcheck
 
-from comparisons.constrained_problems import normal, power, sinr
+from comparisons.constrained_problems import power, sinr
 from mcnn_bridge import (
     ComplexCircle,
-    ComplexEuclid,
     ComplexFixedRank,
     ComplexGrassmann,
-    ComplexSphere,
     ComplexStiefel,
     HermitianPositiveDefinite,
     minimax,
     minimize,
 )
-
-FLAT, SPHERE = ComplexEuclid(), ComplexSphere(ndim=1)
-
-
-def draw(*shape, seed=0):
-    return torch.as_tensor(normal(np.random.default_rng(seed), *shape))
-
-
-def energy(z, axes=-1):
-    return (z * z.conj()).real.sum(axes)
+from tests.solvers.seeded import FLAT, SPHERE, draw, energy
 
 
 def agrees_with_differences(function, *data):

@@ -9,10 +9,7 @@ from scipy.optimize import NonlinearConstraint
 
 from comparisons import constrained_problems as known
 from mcnn_bridge import ComplexCircle, ComplexEuclid, ComplexSphere, minimax
-
-
-def draw(*shape, seed=0):
-    return torch.as_tensor(known.normal(np.random.default_rng(seed), *shape))
+from tests.solvers.seeded import draw
 
 
 def squared(z):
