@@ -1,5 +1,8 @@
+import gc
+
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 from hypothesis import settings
 
@@ -7,6 +10,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The tensors are small, and the workers share the cores.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    threadpoolctl.threadpool_limits(1, "blas")
+    # Each full collection of garbage would walk through all the modules and test items again.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
