@@ -9,29 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Variable
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
-from torch.utils._pytree import tree_map_only
-
-__all__ = [
-    "constant_when_compiled",
-    "get_fp32_precision",
-    "gradients",
-    "has_modes",
-    "has_saved_tensor_hooks",
-    "is_autocasting",
-    "is_compiled_graph",
-    "is_forward_or_functional",
-    "is_legacy_batched",
-    "is_plain",
-    "is_recorded",
-    "is_transformed",
-    "quick_step",
-    "set_fp32_precision",
-    "tree_map_only",
-    "version",
-    "without_autocast",
-    "without_modes",
-    "without_validation",
-]
+from torch.utils._pytree import tree_map_only as tree_map_only
 
 # The public forms of these take a device, or several times as long.
 is_autocasting = torch._C._is_any_autocast_enabled
@@ -52,11 +30,6 @@ def is_transformed() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing() or is_forward_or_functional()
 
 
-def is_recorded() -> bool:
-    """Whether make_fx is recording the operations on real tensors."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-
-
 def is_compiled_graph() -> bool:
     """Whether torch.compile is tracing the code, to run it in this process."""
     return torch.compiler.is_dynamo_compiling() and not (
@@ -73,17 +46,34 @@ def is_forward_or_functional() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def has_no_memory(x: Tensor) -> bool:
-    """Whether `x` is one of autograd's stand-ins: a batch of gradients, or zeros."""
-    return is_legacy_batched(x) or x._is_zerotensor()
-
-
 def is_plain(x: object) -> bool:
     """Whether `x` is an ordinary tensor on the CPU, whose memory NumPy can read."""
     if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
         return False
-    wrapped = has_no_memory(x) or torch._C._functorch.is_functorch_wrapped_tensor(x)
+    wrapped = is_legacy_batched(x) or x._is_zerotensor() or torch._C._functorch.is_functorch_wrapped_tensor(x)
     return x.is_cpu and x.layout == torch.strided and not (x.is_nested or wrapped)
+
+
+def is_intercepted() -> bool:
+    """`is_transformed`, or whether a mode, such as make_fx's or that of fake tensors, sees each operation."""
+    return is_transformed() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def address(x: Tensor) -> int:
+    """Where a kernel may read the entries of `x` in order, with no loss to autograd; or else 0."""
+    if (
+        not (x.is_cpu and x.is_contiguous())
+        or x.is_conj()
+        or x.is_neg()
+        or (x.requires_grad and torch.is_grad_enabled())
+    ):
+        return 0
+    try:
+        # A mode could answer with the address of a copy that is gone at once.
+        return 0 if torch._C._len_torch_function_stack() else x.data_ptr()
+    except RuntimeError:
+        # It is one of autograd's stand-ins, such as a batch of gradients. That for zeros has the address 0.
+        return 0
 
 
 def quick_step(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,15 +1,52 @@
 """The operations of manifolds/sphere.py and the Euclidean metric, on rows of real numbers that are one point each.
 
-Each takes the two operands and the radius, writes `out`, and returns whether it could. It cannot where a square leaves
-the range of double precision, or at an antipode, and the definition in torch then has to answer.
+Each is written for one row of two operands, writes that row of `out`, and returns whether it could. It cannot where a
+square leaves the range of double precision, or at an antipode, and the definition in torch then has to answer.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
+from numba.extending import intrinsic
 
 from .._jit import kernel, kernel_part
+
+
+def _typed_pointer(typing: Any, address: Any, like: Any) -> Any:
+    kind = numba.types.CPointer(like.dtype)
+    return kind(address, like), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(kind))
+
+
+_pointer: Any = intrinsic(_typed_pointer)
+
+
+def _over_rows(operation: Callable[..., bool], reduces: bool = False) -> Any:
+    """A kernel that counts the rows on which `operation` fails.
+
+    It takes the addresses of contiguous numbers of the dtype of `like`, since making arrays of the tensors would double
+    the time of a small call. Its result has one number for each row if it `reduces`.
+    """
+
+    @kernel_part
+    def each_row(start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, radius: float) -> int:
+        first, second = numba.carray(_pointer(a, like), (stop, width)), numba.carray(_pointer(b, like), (stop, width))
+        result, failures = numba.carray(_pointer(out, like), (stop, 1 if reduces else width)), 0
+        for row in range(np.uint64(start), np.uint64(stop)):
+            failures += not operation(first, second, radius, result, row)
+        return failures
+
+    def run(start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, radius: float) -> int:
+        # A constant width lets the rows of a circle share vector instructions.
+        if width == 2:
+            return each_row(start, stop, like, a, b, out, 2, radius)
+        return each_row(start, stop, like, a, b, out, width, radius)
+
+    # numba names the file of its cache by this.
+    run.__qualname__ = operation.__name__
+    return kernel(run)
 
 
 @kernel_part
@@ -38,93 +75,81 @@ def _write(out: Any, scale: float, a: Any, weight: float, b: Any, row: int) -> N
 
 @kernel_part
 def _is_safe(square: float) -> bool:
-    return 1e-280 < square < 1e280
+    return (square > 1e-280) & (square < 1e280)
 
 
-@kernel
-def inner(u: Any, v: Any, radius: float, out: Any) -> bool:
-    for row in range(len(u)):
-        out[row] = _dot(u, v, row)
+@kernel_part
+def _length(a: Any, weight: float, b: Any, out: Any, row: int) -> bool:
+    square = _square(a, weight, b, row)
+    out[row, 0] = math.sqrt(square)
+    return _is_safe(square)
+
+
+@kernel_part
+def _normalised(a: Any, weight: float, b: Any, radius: float, out: Any, row: int) -> bool:
+    square = _square(a, weight, b, row)
+    _write(out, radius / math.sqrt(square), a, weight, b, row)
+    return _is_safe(square)
+
+
+@kernel_part
+def _inner(u: Any, v: Any, radius: float, out: Any, row: int) -> bool:
+    out[row, 0] = _dot(u, v, row)
     return True
 
 
 @kernel_part
-def _lengths(a: Any, weight: float, b: Any, out: Any) -> bool:
-    for row in range(len(a)):
-        square = _square(a, weight, b, row)
-        if not _is_safe(square):
-            return False
-        out[row] = math.sqrt(square)
-    return True
+def _norm(u: Any, same: Any, radius: float, out: Any, row: int) -> bool:
+    return _length(u, 0.0, u, out, row)
 
 
-@kernel
-def norm(u: Any, same: Any, radius: float, out: Any) -> bool:
-    return _lengths(u, 0.0, u, out)
+@kernel_part
+def _chord(x: Any, y: Any, radius: float, out: Any, row: int) -> bool:
+    return _length(x, -1.0, y, out, row)
 
 
-@kernel
-def chord(x: Any, y: Any, radius: float, out: Any) -> bool:
-    return _lengths(x, -1.0, y, out)
-
-
-@kernel
-def dist(x: Any, y: Any, radius: float, out: Any) -> bool:
-    for row in range(len(x)):
-        out[row] = 2 * radius * math.atan(math.sqrt(_square(x, -1.0, y, row) / _square(x, 1.0, y, row)))
-    return True
-
-
-@kernel
-def proju(x: Any, u: Any, radius: float, out: Any) -> bool:
-    for row in range(len(x)):
-        _write(out, 1.0, u, _dot(x, u, row) * (-1 / radius**2), x, row)
+@kernel_part
+def _dist(x: Any, y: Any, radius: float, out: Any, row: int) -> bool:
+    out[row, 0] = 2 * radius * math.atan(math.sqrt(_square(x, -1.0, y, row) / _square(x, 1.0, y, row)))
     return True
 
 
 @kernel_part
-def _normalise(x: Any, weight: float, u: Any, radius: float, out: Any) -> bool:
-    for row in range(len(x)):
-        square = _square(x, weight, u, row)
-        if not _is_safe(square):
-            return False
-        _write(out, radius / math.sqrt(square), x, weight, u, row)
+def tangent_part(x: Any, u: Any, radius: float, out: Any, row: int) -> bool:
+    _write(out, 1.0, u, _dot(x, u, row) * (-1 / radius**2), x, row)
     return True
 
 
-@kernel
-def projx(x: Any, same: Any, radius: float, out: Any) -> bool:
-    return _normalise(x, 0.0, x, radius, out)
+@kernel_part
+def _projx(x: Any, same: Any, radius: float, out: Any, row: int) -> bool:
+    return _normalised(x, 0.0, x, radius, out, row)
 
 
-@kernel
-def retr(x: Any, u: Any, radius: float, out: Any) -> bool:
-    return _normalise(x, 1.0, u, radius, out)
+@kernel_part
+def _retr(x: Any, u: Any, radius: float, out: Any, row: int) -> bool:
+    return _normalised(x, 1.0, u, radius, out, row)
 
 
-@kernel
-def expmap(x: Any, u: Any, radius: float, out: Any) -> bool:
-    for row in range(len(x)):
-        along = _dot(x, u, row) / radius**2
-        angle = math.sqrt(_square(u, -along, x, row)) / radius
-        sinc = math.sin(angle) / angle if angle else 1.0
-        weight = math.cos(angle) / sinc - along
-        square = _square(u, weight, x, row)
-        if not _is_safe(square):
-            return False
-        _write(out, math.copysign(radius / math.sqrt(square), sinc), u, weight, x, row)
-    return True
+@kernel_part
+def _expmap(x: Any, u: Any, radius: float, out: Any, row: int) -> bool:
+    along = _dot(x, u, row) / radius**2
+    angle = math.sqrt(_square(u, -along, x, row)) / radius
+    # The end is a multiple of u + x · angle / tan(angle), with the sign of the sine.
+    weight = (angle / math.tan(angle) if angle else 1.0) - along
+    return _normalised(u, weight, x, radius if angle < 3 else math.copysign(radius, math.sin(angle)), out, row)
 
 
-@kernel
-def logmap(x: Any, y: Any, radius: float, out: Any) -> bool:
-    for row in range(len(x)):
-        # As in the definition, the shorter chord is projected.
-        cos = _dot(x, y, row) / radius**2
-        _write(out, 1.0, y, -math.copysign(1.0, cos), x, row)
-        along = _dot(x, out, row) / radius**2
-        sin = math.sqrt(_square(out, -along, x, row)) / radius
-        if not (cos > 0 or sin > np.finfo(x.dtype).eps):
-            return False
-        _write(out, math.atan2(sin, cos) / sin if sin else 1.0, out, -along, x, row)
-    return True
+@kernel_part
+def _logmap(x: Any, y: Any, radius: float, out: Any, row: int) -> bool:
+    # As in the definition, the shorter chord is projected.
+    cos = _dot(x, y, row) / radius**2
+    _write(out, 1.0, y, -math.copysign(1.0, cos), x, row)
+    along = _dot(x, out, row) / radius**2
+    sin = math.sqrt(_square(out, -along, x, row)) / radius
+    angle = math.atan(sin / cos) + (math.pi if math.copysign(1.0, cos) < 0 else 0.0)
+    _write(out, angle / sin if sin else 1.0, out, -along, x, row)
+    return cos > 0 or sin > np.finfo(x.dtype).eps
+
+
+inner, norm, chord, dist = (_over_rows(each, reduces=True) for each in (_inner, _norm, _chord, _dist))
+proju, projx, retr, expmap, logmap = map(_over_rows, (tangent_part, _projx, _retr, _expmap, _logmap))

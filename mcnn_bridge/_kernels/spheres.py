@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import kernel, rule, rule_part
+from .arcs import tangent_part
 
 
 class Circles(NamedTuple):
@@ -33,7 +34,7 @@ class Spheres(NamedTuple):
     radius: float
 
     def project(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-        _move_on_spheres(x, u, 1.0, self.width, self.radius, False, out := np.empty_like(x))
+        _project_on_spheres(x, u, self.width, self.radius, out := np.empty_like(x))
         return out
 
     def retract(self, x: np.ndarray, u: np.ndarray) -> np.ndarray:
@@ -41,11 +42,12 @@ class Spheres(NamedTuple):
         return y
 
     def step_(self, x: np.ndarray, u: np.ndarray, scale: float) -> None:
-        _move_on_spheres(x, u, scale, self.width, self.radius, True, x)
+        _step_on_spheres(x, u, scale, self.width, self.radius)
 
 
 @kernel
 def _project_on_circles(x: Any, u: Any, inverse_square: float, out: Any) -> None:
+    """As a multiple of ix, so that no rounding of a large normal part is left to stall a solver."""
     x, u, out = x.ravel(), u.ravel(), out.ravel()
     for i in range(len(x) // 2):
         re, im = np.float64(x[2 * i]), np.float64(x[2 * i + 1])
@@ -78,24 +80,27 @@ def _step_on_circles(x: Any, u: Any, scale: float, radius: float) -> None:
 
 
 @kernel
-def _move_on_spheres(x: Any, u: Any, scale: float, width: int, radius: float, retract: bool, out: Any) -> None:
-    x, u, out = x.ravel(), u.ravel(), out.ravel()
+def _project_on_spheres(x: Any, u: Any, width: int, radius: float, out: Any) -> None:
+    x, u, out = x.ravel().reshape(-1, width), u.ravel().reshape(-1, width), out.ravel().reshape(-1, width)
+    for row in range(len(x)):
+        tangent_part(x, u, radius, out, row)
+
+
+@kernel
+def _step_on_spheres(x: Any, u: Any, scale: float, width: int, radius: float) -> None:
+    x, u = x.ravel(), u.ravel()
     for first in range(0, len(x), width):
-        vector, end = u[first : first + width], out[first : first + width]
-        if not retract:
-            for i in range(width):
-                end[i] = x[first + i]
+        point, vector = x[first : first + width], u[first : first + width]
         along = square = 0.0
         for i in range(width):
-            along += np.float64(end[i]) * vector[i]
-        keep = retract - scale * along / radius**2
+            along += np.float64(point[i]) * vector[i]
+        keep = 1 - scale * along / radius**2
         for i in range(width):
-            entry = scale * vector[i] + keep * end[i]
-            end[i], square = entry, square + entry * entry
-        if retract:
-            factor = radius / np.sqrt(square if 1e-300 < square < 1e300 else _rescale(end))
-            for i in range(width):
-                end[i] *= factor
+            entry = scale * vector[i] + keep * point[i]
+            point[i], square = entry, square + entry * entry
+        factor = radius / np.sqrt(square if 1e-300 < square < 1e300 else _rescale(point))
+        for i in range(width):
+            point[i] *= factor
 
 
 @rule_part

@@ -9,12 +9,11 @@ _REAL: dict[torch.dtype, np.dtype] = {dtype: np.dtype(name) for dtype, name in _
 _WHOLE: dict[torch.dtype, np.dtype] = _REAL | {torch.complex64: np.dtype("c8"), torch.complex128: np.dtype("c16")}
 
 
-def entries(tensor: Tensor, width: int | None = None) -> np.ndarray:
-    """The real numbers of `tensor`, in one row or in rows of `width`. They share its memory if it is contiguous."""
+def entries(tensor: Tensor, *shape: int) -> np.ndarray:
+    """The real numbers of `tensor`, in this shape or as one row. They share its memory if it is contiguous."""
     # Forcing takes three times as long, and is seldom needed.
-    lazy = tensor.is_conj() or tensor.is_neg() or torch.is_grad_enabled()
-    numbers = tensor.numpy(force=lazy).ravel().view(_REAL[tensor.dtype])
-    return numbers[None] if width is None else numbers.reshape(-1, width)
+    lazy = tensor.is_conj() or tensor.is_neg() or (tensor.requires_grad and torch.is_grad_enabled())
+    return tensor.numpy(force=lazy).ravel().view(_REAL[tensor.dtype]).reshape(shape or (1, -1))
 
 
 def from_entries(numbers: np.ndarray, like: Tensor) -> Tensor:

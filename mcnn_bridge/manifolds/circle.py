@@ -20,7 +20,7 @@ class ComplexCircle(ComplexSphere):
         The modulus. An array broadcasts against the entries.
     """
 
-    _shortcuts = shortcuts.CIRCLE
+    _shortcuts = shortcuts.SPHERE
 
     def __init__(self, radius: Data = 1.0) -> None:
         super().__init__(ndim=0, radius=radius)

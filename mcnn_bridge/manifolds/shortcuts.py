@@ -1,7 +1,7 @@
 """The public operations of our simplest manifolds, by a shorter way where their tensors are plain and alike.
 
 A shortcut takes the manifold and the operation's arguments, unchecked. It returns None unless they suit it.
-A small call takes about 10 µs, so this file spends no call that it can spare.
+A small call takes about 5 µs, so this file spends no call that it can spare.
 """
 
 import math
@@ -14,71 +14,72 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._torch import has_no_memory, is_recorded, is_transformed
-from .interface import COMPLEX
+from .._linalg import entries, from_entries
+from .._torch import address, is_intercepted
 
-Shortcut = Callable[..., Tensor | None]
-_PLAIN = (Tensor, torch.nn.Parameter, geoopt.ManifoldTensor, geoopt.ManifoldParameter)
-_PARTS: dict[int, np.dtype] = {8: np.dtype(np.float32), 16: np.dtype(np.float64)}
-_WHOLE: dict[int, np.dtype] = {4: np.dtype(np.complex64), 8: np.dtype(np.complex128)}
+Shortcut = Callable[[Any, tuple[Tensor, ...]], Tensor | None]
+_PLAIN = {Tensor, torch.nn.Parameter, geoopt.ManifoldTensor, geoopt.ManifoldParameter}
+# For each dtype, an array that tells a kernel its precision.
+_LIKE: dict[torch.dtype, np.ndarray] = {
+    torch.complex64: np.empty(0, np.float32),
+    torch.complex128: np.empty(0, np.float64),
+}
 
 
-def _are_alike(manifold: Any, tensors: tuple[Tensor, ...], count: int) -> bool:
-    if len(tensors) != count or type(x := tensors[0]) not in _PLAIN or (dtype := x.dtype) not in COMPLEX:
-        return False
+def _common_shape(manifold: Any, tensors: tuple[Tensor, ...], count: int) -> torch.Size | None:
+    if len(tensors) != count or type(x := tensors[0]) not in _PLAIN or (dtype := x.dtype) not in _LIKE:
+        return None
     shape = x.shape
-    for other in tensors[1:]:
-        if type(other) not in _PLAIN or other.dtype is not dtype or other.shape != shape:
-            return False
-    return len(shape) >= manifold.ndim
-
-
-def _rows(tensor: Tensor, width: int) -> np.ndarray | None:
-    """Its real numbers in rows of `width` entries, if a kernel may read them."""
-    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or has_no_memory(tensor):
-        return None
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return None
-    array = tensor.numpy()
-    return array.reshape(-1, width).view(_PARTS[array.itemsize]) if array.flags.c_contiguous and array.size else None
-
-
-def _by_kernel(name: str, count: int, first: int = 0, reduces: bool = False) -> Shortcut:
-    """A kernel on the tensor at `first` and the last one: one of _kernels/arcs.py, or the manifold's own."""
-    own = name in ("project", "retract")
-
-    def shortcut(manifold: Any, *tensors: Tensor) -> Tensor | None:
-        if is_transformed() or is_recorded() or not _are_alike(manifold, tensors, count):
+    for other in tensors:
+        if other is not x and (type(other) not in _PLAIN or other.dtype is not dtype or other.shape != shape):
             return None
-        shape, radius = tuple(tensors[0].shape), manifold.__dict__.get("radius", 1.0)
-        if own and (kernel := manifold.cpu_kernel(shape)) is None:
+    return shape if len(shape) >= manifold.ndim and 0 not in shape else None
+
+
+def _on_rows(name: str, count: int, first: int = 0, reduces: bool = False) -> Shortcut:
+    """A kernel of _kernels/arcs.py, on the tensor at `first` and the last one."""
+
+    def shortcut(manifold: Any, tensors: tuple[Tensor, ...]) -> Tensor | None:
+        if is_intercepted() or (shape := _common_shape(manifold, tensors, count)) is None:
             return None
-        batch = len(shape) - manifold.ndim
-        width = math.prod(shape[batch:])
-        if type(radius) is not float or (a := _rows(tensors[first], width)) is None:
+        x, radius = tensors[first], manifold.__dict__.get("radius", 1.0)
+        if type(radius) is not float or not (a := address(x)):
             return None
-        if (b := a if tensors[-1] is tensors[first] else _rows(tensors[-1], width)) is None:
+        if not (b := a if tensors[-1] is x else address(tensors[-1])):
             return None
-        if own:
-            out = getattr(kernel, name)(a, b)
-        else:
-            out = np.empty(len(a), a.dtype) if reduces else np.empty_like(a)
-            if not getattr(_kernels.arcs, name)(a, b, radius, out):
-                return None
-        return torch.from_numpy(out.reshape(shape[:batch]) if reduces else out.view(_WHOLE[a.itemsize]).reshape(shape))
+        like, batch, size = _LIKE[x.dtype], tuple(shape)[: len(shape) - manifold.ndim], x.numel()
+        out = torch.from_numpy(np.empty(batch, like.dtype)) if reduces else torch.empty_like(x)
+        kernel, rows = getattr(_kernels.arcs, name), math.prod(batch)
+        return (
+            None if _kernels.shared(kernel, rows, size, like, a, b, out.data_ptr(), 2 * size // rows, radius) else out
+        )
+
+    return shortcut
+
+
+def _by_own_kernel(name: str, count: int) -> Shortcut:
+    """A method of the manifold's `cpu_kernel`, on the last two tensors."""
+
+    def shortcut(manifold: Any, tensors: tuple[Tensor, ...]) -> Tensor | None:
+        if is_intercepted() or (shape := _common_shape(manifold, tensors, count)) is None:
+            return None
+        x, u = tensors[-2:]
+        if (kernel := manifold.cpu_kernel(shape)) is None or not (address(x) and address(u)):
+            return None
+        return from_entries(getattr(kernel, name)(entries(x), entries(u)), x)
 
     return shortcut
 
 
 def _by_formula(formula: Callable[..., Tensor], count: int) -> Shortcut:
-    return lambda manifold, *tensors: formula(*tensors) if _are_alike(manifold, tensors, count) else None
+    return lambda manifold, tensors: None if _common_shape(manifold, tensors, count) is None else formula(*tensors)
 
 
-_METRIC = {"inner": _by_kernel("inner", 3, 1, True), "norm": _by_kernel("norm", 2, 1, True)}
-_PROJECTING = {"proju": _by_kernel("project", 2), "transp": _by_kernel("project", 3, 1)}
-EUCLID = _METRIC | {"dist": _by_kernel("chord", 2, 0, True), "logmap": _by_formula(lambda x, y: y - x, 2)}
-EUCLID |= dict.fromkeys(("retr", "expmap"), _by_formula(torch.add, 2)) | {"projx": _by_formula(Tensor.contiguous, 1)}
-SPHERE = _METRIC | {name: _by_kernel(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
-SPHERE |= {"projx": _by_kernel("projx", 1), "transp": _by_kernel("proju", 3, 1), "dist": _by_kernel("dist", 2, 0, True)}
-CIRCLE = SPHERE | _PROJECTING
-FRAMES = _METRIC | _PROJECTING | {"retr": _by_kernel("retract", 2)}
+_METRIC = {"inner": _on_rows("inner", 3, 1, True), "norm": _on_rows("norm", 2, 1, True)}
+
+EUCLID = _METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(lambda x, y: y - x, 2)}
+EUCLID |= dict.fromkeys(("retr", "expmap"), _by_formula(Tensor.add, 2)) | {"projx": _by_formula(Tensor.contiguous, 1)}
+SPHERE = _METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
+SPHERE |= {"projx": _on_rows("projx", 1), "transp": _on_rows("proju", 3, 1), "dist": _on_rows("dist", 2, 0, True)}
+FRAMES = _METRIC | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
+FRAMES |= {"retr": _by_own_kernel("retract", 2)}

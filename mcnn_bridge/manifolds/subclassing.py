@@ -51,7 +51,7 @@ def guarded(operation: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(operation)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if name in self._shortcuts and not kwargs and (result := self._shortcuts[name](self, *args)) is not None:
+        if name in self._shortcuts and not kwargs and (result := self._shortcuts[name](self, args)) is not None:
             return result
         dtype = self._check(*args, *kwargs.values()) if kwargs else self._check(*args)
         function = widening if self._holds_single else operation

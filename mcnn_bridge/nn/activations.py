@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .. import _kernels
 from .._arrays import require_count
-from .._linalg import as_real, real_dtype, real_inner, squared_modulus
+from .._linalg import as_real, entries, real_dtype, real_inner, squared_modulus
 from .casting import KeepsComplex, as_complex, on_parts
-from .fused import Fused, channels_inside, numbers, suits_kernels
+from .fused import Fused, channels_inside, suits_kernels
 from .hand_gradient import evaluate
 
 # A squared modulus below this counts as zero. Above it, the derivatives of a root and a quotient stay finite.
@@ -82,8 +82,8 @@ def _run_modrelu(kernel: Any, out: Tensor, bias: Tensor, *signals: Tensor) -> An
     count, places = bias.numel(), math.prod(out.shape[out.dim() - bias.dim() + 1 :])
     # One bias serves rows of any length, and threads need several.
     width = (count if places == 1 else places) if count > 1 else out.numel() // math.gcd(out.numel(), 64)
-    *rows, ends = (numbers(each, -1, 2 * width) for each in (*signals, out))
-    settings = numbers(bias, -1), count > 1 and places == 1, _FLOOR[bias.dtype]
+    *rows, ends = (entries(each, -1, 2 * width) for each in (*signals, out))
+    settings = entries(bias, -1), count > 1 and places == 1, _FLOOR[bias.dtype]
     return _kernels.shared(kernel, len(ends), out.numel(), *rows, *settings, ends)
 
 
@@ -104,7 +104,7 @@ class _FusedCardioid(Fused):
 
 def _run_cardioid(kernel: Any, out: Tensor, *signals: Tensor) -> None:
     count, floor = out.numel(), _FLOOR[real_dtype(out.dtype)]
-    _kernels.shared(kernel, count, count, *(numbers(each, -1) for each in signals), floor, numbers(out, -1))
+    _kernels.shared(kernel, count, count, *(entries(each, -1) for each in signals), floor, entries(out, -1))
 
 
 class ModReLU(KeepsComplex):

@@ -8,15 +8,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._torch import is_compiled_graph, is_plain, is_recorded, is_transformed
+from .._torch import is_compiled_graph, is_intercepted, is_plain
 from .hand_gradient import by_autograd, needs_autograd
 
 Settings = Sequence[float]
-_PARTS = {torch.complex64: np.float32, torch.complex128: np.float64}
+_DTYPES = (torch.complex64, torch.complex128)
 _OPERATIONS: dict[str, type["Fused"]] = {}
 
 
@@ -58,14 +57,8 @@ class Fused:
 
 def suits_kernels(z: Tensor, *parameters: Tensor) -> bool:
     """Whether NumPy may read these tensors, and nothing would miss the operations that it does on them."""
-    readable = z.is_cpu if is_compiled_graph() else not (is_transformed() or is_recorded()) and is_plain(z)
-    return readable and z.dtype in _PARTS and z.numel() > 0 and all(each.is_cpu for each in parameters)
-
-
-def numbers(tensor: Tensor, *shape: int) -> np.ndarray:
-    """The real numbers of `tensor` in this shape. They share its memory if it is contiguous."""
-    array = tensor.numpy(force=True).ravel()
-    return (array.view(_PARTS[tensor.dtype]) if tensor.is_complex() else array).reshape(shape)
+    readable = z.is_cpu if is_compiled_graph() else not is_intercepted() and is_plain(z)
+    return readable and z.dtype in _DTYPES and z.numel() > 0 and all(each.is_cpu for each in parameters)
 
 
 def channels_inside(z: Tensor, dim: int = 1) -> bool:

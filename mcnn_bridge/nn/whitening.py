@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._linalg import as_real, real_dtype
-from .fused import Fused, Settings, channels_inside, numbers, suits_kernels
+from .._linalg import as_real, entries, real_dtype
+from .fused import Fused, Settings, channels_inside, suits_kernels
 
 # ε is at least this share of the variance. With less, single precision would blow the rounding of a signal of one
 # phase up to a signal, which no stored covariance could reproduce. More would blur an axis 3e-4 as long as the other.
@@ -122,7 +122,7 @@ def _by_channel(white: Pair, weight: Tensor, bias: Tensor, dtype: torch.dtype) -
 
 def _cells(tensor: Tensor, groups: float) -> np.ndarray:
     count, channels = tensor.shape[:2]
-    return numbers(tensor, 1, count * channels, -1) if groups else numbers(tensor, count, channels, -1)
+    return entries(tensor, 1, count * channels, -1) if groups else entries(tensor, count, channels, -1)
 
 
 class _ByCell(Fused):
@@ -144,7 +144,7 @@ class _ByCell(Fused):
     @staticmethod
     def forward(settings: Settings, y: Tensor, table: Tensor, *inputs: Tensor) -> None:
         (eps, groups), (z, weight, bias, *stored) = settings, inputs
-        x, statistics, maps = _cells(z, groups), table.numpy(), (numbers(weight, -1, 4), numbers(bias, -1, 2))
+        x, statistics, maps = _cells(z, groups), table.numpy(), (entries(weight, -1, 4), entries(bias, -1, 2))
         if stored:
             statistics[:, :6] = stored[0].numpy(force=True)
         else:
@@ -156,7 +156,7 @@ class _ByCell(Fused):
         z, weight, bias, *stored = inputs
         by_z = z.new_empty(z.shape)
         g_cells, x, out = (_cells(each, settings[1]) for each in (g, z, by_z))
-        by_affine = _kernels.whitening.gradient(g_cells, x, numbers(weight, -1, 4), table.numpy(), not stored, out)
+        by_affine = _kernels.whitening.gradient(g_cells, x, entries(weight, -1, 4), table.numpy(), not stored, out)
         return by_z, *_gradients(by_affine, weight, bias)
 
 
@@ -191,13 +191,13 @@ class _ByRow(Fused):
     @staticmethod
     def forward(settings: Settings, y: Tensor, table: Tensor, *inputs: Tensor) -> None:
         (eps, centred), (z, weight, bias), rows = settings, inputs, len(table)
-        arguments = numbers(z, rows, -1), _maps(weight, bias), table.numpy(), float(eps), _FLOOR[z.dtype], bool(centred)
-        _kernels.shared(_kernels.whitening.normalise_rows, rows, z.numel(), *arguments, numbers(y, rows, -1))
+        arguments = entries(z, rows, -1), _maps(weight, bias), table.numpy(), float(eps), _FLOOR[z.dtype], bool(centred)
+        _kernels.shared(_kernels.whitening.normalise_rows, rows, z.numel(), *arguments, entries(y, rows, -1))
 
     @staticmethod
     def backward(settings: Settings, g: Tensor, table: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
         (z, weight, bias), by_z = inputs, g.new_empty(g.shape)
-        g_rows, x, out = (numbers(each, len(table), -1) for each in (g, z, by_z))
+        g_rows, x, out = (entries(each, len(table), -1) for each in (g, z, by_z))
         arguments = g_rows, x, _maps(weight, bias), table.numpy(), bool(settings[1]), out
         by_affine = _kernels.shared(_kernels.whitening.gradient_of_rows, len(x), z.numel(), *arguments)
         return by_z, *_gradients(by_affine.T, weight, bias)
@@ -205,5 +205,5 @@ class _ByRow(Fused):
 
 def _maps(weight: Tensor, bias: Tensor) -> np.ndarray:
     maps = np.empty((6, bias.numel()))
-    maps[:4], maps[4:] = numbers(weight, -1, 4).T, numbers(bias, -1, 2).T
+    maps[:4], maps[4:] = entries(weight, -1, 4).T, entries(bias, -1, 2).T
     return maps

@@ -55,7 +55,7 @@ class Space:
     def pack(self, tensors: Stacks) -> Row:
         """Tensors as a row, which may share their memory."""
         if self.on_cpu:
-            blocks = list(map(entries, tensors, self._widths))
+            blocks = [entries(each, -1, width) for each, width in zip(tensors, self._widths, strict=True)]
             return np.concatenate(blocks, -1) if blocks[1:] else blocks[0]
         parts = [torch.view_as_real(each.resolve_conj()) if each.is_complex() else each for each in tensors]
         rows = [part.reshape(-1, width) for part, width in zip(parts, self._widths, strict=True)]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import mcnn_bridge as mcnn
+from mcnn_bridge._linalg import InDouble
 from tests.support import close, normal, plain
 
 pytestmark = pytest.mark.cpu_only
@@ -24,7 +25,7 @@ def test_each_shortcut_applies_and_equals_its_definition(manifold, length, dtype
     operands = {"projx": (w,), "proju": (x, w), "retr": (x, u), "expmap": (x, u), "transp": (x, y, u)}
     operands |= {"inner": (x, u, w), "norm": (x, u), "logmap": (x, y), "dist": (x, y)}
     for name, shortcut in manifold._shortcuts.items():
-        found = shortcut(manifold, *operands[name])
+        found = shortcut(manifold, operands[name])
         expected = getattr(manifold, name)(*(each.clone().requires_grad_() for each in operands[name]))
         assert expected.requires_grad and (found.shape, found.dtype) == (expected.shape, expected.dtype)
         close(found, expected)
@@ -42,3 +43,42 @@ def test_a_subclass_keeps_its_own_operation():
             return super().norm(x, u) / 2
 
     close(Halved().norm(x := torch.ones(2, 2, dtype=torch.complex128), x), 1)
+
+
+@pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
+def test_a_kernel_reads_no_memory_that_is_not_the_tensor_s(manifold):
+    x, u = plain(manifold.random(40, 5, 3)), normal(40, 5, 3, dtype=torch.complex64)
+    expected = manifold.inner(x, u.clone().requires_grad_(), u)
+    with InDouble():
+        found = manifold.inner(x, u, u)
+    close(found.float(), expected)
+    for same in (u.conj().resolve_conj().conj(), u.mT.contiguous().mT, torch.cat([u, u])[40:]):
+        close(manifold.inner(x, same, u), expected)
+    rows = torch.autograd.functional.jacobian(lambda w: Projected.apply(manifold, x, w), torch.ones(()), vectorize=True)
+    close(rows, torch.view_as_real(manifold.proju(x, x + 1))[0, 0, 0])
+
+
+class Projected(torch.autograd.Function):
+    """Its backward pass gives the manifold a batch of gradients, which has no memory of its own."""
+
+    @staticmethod
+    def forward(ctx, manifold, x, weight):
+        ctx.manifold, ctx.x = manifold, x
+        return torch.view_as_real(manifold.proju(x, (x + 1) * weight))[0, 0, 0].clone()
+
+    @staticmethod
+    def backward(ctx, change):
+        whole = torch.nn.functional.pad(change, (0, 2 * ctx.x.numel() - 2)).view(*ctx.x.shape, 2)
+        projected = ctx.manifold.proju(ctx.x, torch.view_as_complex(whole))
+        return None, None, (projected * (ctx.x + 1).conj()).sum().real
+
+
+@pytest.mark.parametrize("manifold", MANIFOLDS[:2], ids=repr)
+def test_threads_share_the_rows(manifold, dtype, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    x, u = plain(manifold.random(70_001, 4, dtype=dtype)), normal(70_001, 4, dtype=dtype)
+    close(manifold.retr(x, u), manifold.retr(x, u.clone().requires_grad_()))
+    close(manifold.norm(x, u), manifold.norm(x, u.clone().requires_grad_()))
+    # The second thread alone meets a point that no kernel can project.
+    u[-1] = 0
+    close(manifold.projx(u), manifold.projx(u.clone().requires_grad_()))

@@ -119,8 +119,6 @@ def test_the_bar_counts_each_problem_once(monkeypatch):
 
 def test_the_solver_s_memory_is_a_wave_s_and_the_history(monkeypatch):
     monkeypatch.setattr(batch, "_WAVE_BYTES", 8 << 20)
-    # Only NumPy's memory is traced. The projected start, like the answer, is no part of the solver's own.
-    monkeypatch.setattr(mcnn.ComplexCircle, "_shortcuts", {})
     torch.set_num_threads(1)
 
     def peak(count):
