@@ -23,33 +23,55 @@ _ROUGHLY = 1e-2
 _FEW, _RESTARTS = 8, 12
 # A sample is an outlier if it holds this share of the variance along its direction, among so many for each source.
 _OUTLYING, _MANY = 0.25, 50
+# Two densities have more terms to fit by chance than one, so their gain over a Gaussian must be this many times its.
+_APART_MARGIN = 1.5
+
+
+@kernel
+def _turn(re: np.ndarray, im: np.ndarray, angle: float, scale: float) -> None:
+    cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+    for t in range(len(re)):
+        re[t], im[t] = cos * re[t] - sin * im[t], sin * re[t] + cos * im[t]
+
+
+@kernel
+def _fit_output(re: np.ndarray, im: np.ndarray, found: np.ndarray, is_complex: bool) -> tuple[float, float, float]:
+    """Write its one or two densities. Return the angle and the scale that fit it to them, and their curvature."""
+    real = imaginary = cross = 0.0
+    for t in range(len(re)):
+        real, imaginary, cross = real + re[t] * re[t], imaginary + im[t] * im[t], cross + re[t] * im[t]
+    angle, scale = -math.atan2(2 * cross, real - imaginary) / 2, math.sqrt(len(re) / (real + imaginary))
+    _turn(re, im, angle, scale)
+    whole, curvature = densities.fit(re, im, is_complex)
+    axis, unlike = densities.axis_of_parts(re, im) if is_complex else (0.0, False)
+    if unlike:
+        _turn(re, im, -axis, 1.0)
+        apart = (densities.fit_part(re, found[0]) + densities.fit_part(im, found[1])) / 2
+        if apart - 1 > _APART_MARGIN * (curvature - 1):
+            return angle - axis, scale, apart
+    found.fill(0)
+    for index, term in enumerate(whole):
+        found[0, index] = term
+    return angle, scale, curvature
 
 
 @kernel
 def _fitted(w: np.ndarray, z: np.ndarray, n: int, samples: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """W for outputs of variance 1 that lie along the real axis, their densities, and the sum of log curvatures."""
+    """W for outputs of variance 1 that are turned to suit their densities, those, and the sum of log curvatures."""
     sharpness = 0.0
     rows, length, low = len(w), z.shape[2], w.astype(z.dtype)
-    y, found, turn = np.zeros((rows + 1, len(z) * length), z.dtype), np.empty((n, 8), z.dtype), np.zeros_like(w)
+    y, found, turn = np.zeros((rows + 1, len(z) * length), z.dtype), np.empty((n, 2, 8), z.dtype), np.zeros_like(w)
     for block in range(len(z)):
         part = low @ z[block]
         for a in range(rows):
             for t in range(length):
                 y[a, block * length + t] = part[a, t]
     for i in range(n):
-        re, im = y[i, :samples], y[n + i if rows > n else rows, :samples]
-        real = imaginary = cross = 0.0
-        for t in range(samples):
-            real, imaginary, cross = real + re[t] * re[t], imaginary + im[t] * im[t], cross + re[t] * im[t]
-        angle, scale = -math.atan2(2 * cross, real - imaginary) / 2, math.sqrt(samples / (real + imaginary))
-        cos, sin = scale * math.cos(angle), scale * math.sin(angle)
-        for t in range(samples):
-            re[t], im[t] = cos * re[t] - sin * im[t], sin * re[t] + cos * im[t]
-        density, curvature = densities.fit(re, im, rows > n)
+        angle, scale, curvature = _fit_output(
+            y[i, :samples], y[n + i if rows > n else rows, :samples], found[i], rows > n
+        )
         sharpness += math.log(curvature)
-        for index, term in enumerate(density):
-            found[i, index] = term
-        turn[(n + i) % rows, i], turn[i, i] = sin, cos
+        turn[(n + i) % rows, i], turn[i, i] = scale * math.sin(angle), scale * math.cos(angle)
     planes.tie(turn, n, -1.0)
     return turn @ w, found, sharpness
 

@@ -4,6 +4,7 @@
 
 Here s = along · (Re y)² + across · (Im y)², and only a source along a line has a skew.
 For a complex one this is half of −log q, to match log abs(det W). A `Density` is these eight numbers.
+A complex source may instead have a real density for each of its two parts.
 """
 
 import math
@@ -14,7 +15,7 @@ from .._jit import kernel
 
 #: gaussian, flat, peaked, tip, skew, along, across, thin.
 Density = tuple[float, float, float, float, float, float, float, float]
-SKEW = 4
+SKEW, ALONG = 4, 5
 # The peaked densities are exp(−√(s + tip)): one sharp, as for speech, and one round.
 _TIPS = (0.02, 0.7)
 # A source of constant modulus, or with no imaginary part, would get an infinitely sharp density.
@@ -24,6 +25,8 @@ _NEARLY_REAL = 0.08
 # A skewed density has one more term to fit by chance, so its gain over a Gaussian must be this many times the
 # others', and more by this over the samples.
 _SKEW_MARGIN, _CHANCE = 1.5, 15
+# The parts of a source are fitted apart only if their fourth cumulants differ by this much.
+_UNLIKE = 0.2
 
 
 @kernel
@@ -81,6 +84,36 @@ def fit(re: np.ndarray, im: np.ndarray, is_complex: bool) -> tuple[Density, floa
             gaussian, skew = 1 - skew * m3 - quartic * m4, skew / math.sqrt(along)
             return (share * gaussian, share * quartic, 0.0, 1.0, share * skew, along, across, thin), 1 + gain
     return (share * gaussian, share * flat, share * peaked, tip, 0.0, along, across, thin), curvature
+
+
+@kernel
+def axis_of_parts(re: np.ndarray, im: np.ndarray) -> tuple[float, bool]:
+    """For an output of variance 1: the angle at which it may have independent parts, and whether those are unlike.
+
+    The cumulant of y³ȳ is the difference of their fourth cumulants, and turns with twice the phase.
+    """
+    real = imaginary = 0.0
+    for t in range(len(re)):
+        excess = re[t] * re[t] + im[t] * im[t] - 3
+        real, imaginary = real + excess * (re[t] * re[t] - im[t] * im[t]), imaginary + excess * 2 * re[t] * im[t]
+    return math.atan2(imaginary, real) / 2, math.hypot(real, imaginary) > _UNLIKE * len(re)
+
+
+@kernel
+def fit_part(part: np.ndarray, density: np.ndarray) -> float:
+    """Write the density of one part of a complex output, and return its curvature."""
+    variance, unit = 0.0, np.empty_like(part)
+    for t in range(len(part)):
+        variance += part[t] * part[t] / len(part)
+    if variance < _NEARLY_REAL:
+        return -math.inf
+    for t in range(len(part)):
+        unit[t] = part[t] / math.sqrt(variance)
+    (gaussian, flat, peaked, tip, skew, _, _, _), curvature = fit(unit, np.zeros_like(part), False)
+    halved = gaussian / 2, flat / 2, peaked / 2, tip, skew / 2 * math.sqrt(variance), 1 / variance, 0.0, 0.0
+    for index, term in enumerate(halved):
+        density[index] = term
+    return curvature
 
 
 @kernel

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .._jit import kernel
-from .densities import SKEW, evaluate
+from .densities import ALONG, SKEW, evaluate
 from .planes import add_scaled, inner, largest, tie
 
 _MEMORY, _LEAST_CURVATURE = 10, 0.01
@@ -25,7 +25,7 @@ def _sweep(
     """The mean of −Σ log q, and the cost's relative gradient. To `measure` is to write the blocks too."""
     n, rows, low = len(densities), len(w), w.astype(z.dtype)
     value, gradient, product = 0.0, np.zeros_like(w), np.empty_like(low)
-    # Real sources share one more row, as an imaginary part of zeros.
+    # Real sources and single parts share one more row, as an imaginary part of zeros.
     y = np.zeros((rows + 1, z.shape[2]), z.dtype)
     score, slope = np.empty_like(y), np.empty_like(y)
     if measure:
@@ -33,7 +33,10 @@ def _sweep(
     for block in range(len(z)):
         np.dot(low, z[block], y[:rows])
         for i in range(n):
-            value += evaluate(densities[i], y, score, slope, i, n + i if rows > n else rows) / samples
+            apart = densities[i, 1, ALONG] > 0
+            value += evaluate(densities[i, 0], y, score, slope, i, n + i if rows > n and not apart else rows) / samples
+            if apart:
+                value += evaluate(densities[i, 1], y, score, slope, n + i, rows) / samples
         add_scaled(gradient, 1 / samples, np.dot(score[:rows], y[:rows].T, product))
         if measure:
             np.multiply(y.ravel(), y.ravel(), score.ravel())
@@ -44,7 +47,7 @@ def _sweep(
     for a in range(rows):
         # A source's phase hardly changes the likelihood. A skewed source keeps its scale, since the fitted cubic term
         # can open a deeper well far outside the data.
-        own = 0.0 if densities[a % n, SKEW] else gradient[a, a] - 1
+        own = 0.0 if densities[a % n, 0, SKEW] or densities[a % n, 1, SKEW] else gradient[a, a] - 1
         gradient[a, (a + n) % rows], gradient[a, a] = 0, own
     return value, gradient
 

@@ -265,3 +265,14 @@ def test_one_outlier_spoils_nothing():
     x, mixing = mixture()
     x[:, 100] += [1000, 700, -500]
     assert ica.amari_index(ica.separate(x).unmixing, mixing) < 0.05
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+@pytest.mark.parametrize("other", ["laplace", "exponential", "normal"])
+def test_complex_sources_with_unlike_parts(other, share):
+    rng, shape = np.random.default_rng(0), (12, 3, 2000)
+    second = getattr(rng, other)(size=shape)
+    drawn = rng.uniform(-1, 1, shape) * 3**0.5 + 1j * share * second / second.std()
+    mixing = rng.normal(size=(12, 3, 3)) + 1j * rng.normal(size=(12, 3, 3))
+    result = ica.separate(mixing @ drawn)
+    assert result.converged.all() and ica.amari_index(result.unmixing, mixing).max() < 0.035
