@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._linalg import add_times_small, gram_excess, identity_like, real_inner, small_product
+from .._linalg import add_times_small, chirp, gram_excess, identity_like, real_inner, small_product
 from .base import HessianMap
 from .euclid import ComplexEuclid
 from .fixed_rank import ComplexFixedRank
@@ -23,6 +23,10 @@ class RealEuclid(ComplexEuclid):
 class RealSphere(ComplexSphere):
     dtypes = REAL
 
+    def _quarter_turn(self, x: Tensor) -> Tensor:
+        point = x.shape[x.dim() - self.ndim :]
+        return self._projx(self._proju(x, chirp(point.numel(), x.dtype, x.device).view(point).expand_as(x)))
+
 
 class RealPositiveDefinite(HermitianPositiveDefinite):
     dtypes = REAL
@@ -37,6 +41,15 @@ class RealStiefel(ComplexStiefel):
     def dim(self, x: Tensor) -> int:
         short, long = sorted(x.shape[-2:])
         return short * (2 * long - short - 1) // 2
+
+    def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
+        u = super()._logmap(x.to(x.dtype.to_complex()), y.to(y.dtype.to_complex()))
+        if (u.imag.abs() > 1e-3).any():
+            raise ValueError(
+                "logmap found no real geodesic. The points are too far apart, or square with determinants of opposite "
+                "sign; pass nearer points"
+            )
+        return u.real
 
 
 class RealGrassmann(ComplexGrassmann):

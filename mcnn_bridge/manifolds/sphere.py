@@ -77,8 +77,12 @@ class ComplexSphere(EmbeddedManifold):
         sin = real_norm(towards, self.ndim, keepdim=True) / self._radius(x)
         aligned = sin < torch.finfo(sin.dtype).eps
         sin = torch.where(aligned, 1, sin)
-        # Every direction leads to the antipode; take the one that turns the phase.
-        return torch.where(aligned, torch.where(cos > 0, towards, 1j * math.pi * x), towards * (sin.atan2(cos) / sin))
+        half_turn = torch.where(cos > 0, towards, math.pi * self._quarter_turn(x))
+        return torch.where(aligned, half_turn, towards * (sin.atan2(cos) / sin))
+
+    def _quarter_turn(self, x: Tensor) -> Tensor:
+        """A point at a right angle to `x`. Every such direction leads to the antipode."""
+        return 1j * x
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
         """The length of the arc from `x` to `y`."""

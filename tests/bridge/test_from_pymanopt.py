@@ -71,3 +71,26 @@ def test_refusals_name_the_class():
         mcnn.from_pymanopt(Pairs())
     with pytest.raises(ValueError, match="projection of Forgetful is wrong"):
         mcnn.from_pymanopt(Forgetful())
+
+
+def test_the_logarithm_on_a_real_sphere_is_real_even_at_the_antipode():
+    manifold = mcnn.from_pymanopt(original := theirs.Sphere(4))
+    x, y = original.random_point(), original.random_point()
+    close(manifold.logmap(point := torch.tensor(x), torch.tensor(y)), original.log(x, y))
+    close(manifold.expmap(point, u := manifold.logmap(point, -point)), -x)
+    close(u.norm(), np.pi)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(3, 1), (4, 2), (3, 3)], ids=str)
+def test_the_logarithm_on_a_real_stiefel_manifold_arrives_or_is_refused(shape):
+    manifold = mcnn.from_pymanopt(theirs.Stiefel(*shape))
+    x, *others = manifold.random(7, *shape, dtype=torch.float64).data
+    near, refusals = manifold.retr(x, manifold.proju(x, others[0])), []
+    close(manifold.expmap(x, manifold.logmap(x, near)), near, 1e-9)
+    for y in (*others, -x):
+        try:
+            close(manifold.expmap(x, manifold.logmap(x, y)), y, 1e-9)
+        except ValueError as error:
+            refusals.append(str(error))
+    assert all("no real geodesic" in each for each in refusals)
