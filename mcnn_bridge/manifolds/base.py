@@ -234,7 +234,8 @@ class Manifold(Interface):
 
     def _made(self, make: Callable[..., Tensor], size: Any, dtype: torch.dtype | None, **options: Any) -> Any:
         shape = tuple(size2shape(*size))
-        self._assert_check_shape(shape, "size")
+        if reason := self._shape_fault(shape, "size"):
+            raise ValueError(reason)
         with full_precision():
             return geoopt.ManifoldTensor(make(shape, self._own_dtype(dtype), **options).contiguous(), manifold=self)
 

@@ -73,7 +73,7 @@ class Interface(geoopt.Manifold):
 
     def check_point(self, x: Tensor, *, explain: bool = False) -> Verdict | bool:
         """Whether `x` has a dtype and a shape that this manifold takes."""
-        reason = self._dtype_fault(x) or self._check_shape(x.shape, "x")[1]
+        reason = self._dtype_fault(x) or self._shape_fault(x.shape, "x")
         return (reason is None, reason) if explain else reason is None
 
     def check_vector(self, u: Tensor, *, explain: bool = False) -> Verdict | bool:
@@ -95,8 +95,7 @@ class Interface(geoopt.Manifold):
                 return self._check(*others) if others else None
             raise TypeError(self._dtype_fault(x))
         shape = x.shape
-        ok, reason = self._check_shape(shape, "x")
-        if not ok:
+        if reason := self._shape_fault(shape, "x"):
             raise ValueError(reason)
         for other in others:
             if getattr(other, "dtype", None) is not dtype:
@@ -120,6 +119,14 @@ class Interface(geoopt.Manifold):
         names = " or ".join(str(dtype).removeprefix("torch.") for dtype in self.dtypes)
         other = ", or use RealView for a real tensor with a last axis (Re, Im)" * (self.dtypes == COMPLEX)
         return f"{self!r} takes {names} tensors, got {x.dtype}; pass x.to({self.dtypes[0]}){other}"
+
+    def _shape_fault(self, shape: Sequence[int], name: str) -> str | None:
+        if 0 in shape and self.ndim and 0 in shape[-self.ndim :]:
+            return (
+                f"{self!r} needs entries in each of the last ndim={self.ndim} axes, but {name} has shape {tuple(shape)}"
+            )
+        ok, reason = self._check_shape(shape, name)
+        return None if ok else reason
 
     def _check_shape(self, shape: Sequence[int], name: str) -> Verdict:
         if len(shape) >= self.ndim:

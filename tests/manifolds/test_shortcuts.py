@@ -82,3 +82,11 @@ def test_threads_share_the_rows(manifold, dtype, monkeypatch):
     # The second thread alone meets a point that no kernel can project.
     u[-1] = 0
     close(manifold.projx(u), manifold.projx(u.clone().requires_grad_()))
+
+
+@pytest.mark.parametrize("manifold", [*MANIFOLDS[1:], mcnn.HermitianPositiveDefinite()], ids=repr)
+def test_a_batch_may_be_empty_but_a_point_may_not(manifold):
+    assert manifold.norm(x := manifold.random(0, 2, 2), x).numel() == 0
+    for call in (lambda: manifold.random(0, 0), lambda: manifold.norm(x[..., :0], x[..., :0])):
+        with pytest.raises(ValueError, match="needs entries"):
+            call()
