@@ -8,6 +8,8 @@ from torch import Tensor
 
 #: A tensor or a NumPy array. Results are of the kind that was passed.
 Data: TypeAlias = Any
+#: A source of random numbers, from either library. None is torch's global one.
+Generator: TypeAlias = torch.Generator | np.random.Generator | None
 
 
 def as_tensor(data: Data, name: str, device: torch.device | None = None) -> Tensor:
@@ -46,10 +48,10 @@ def in_precision(tensor: Tensor, precision: torch.dtype) -> Tensor:
     return tensor.to(precision.to_complex() if tensor.is_complex() else precision)
 
 
-def as_generator(generator: Any, device: torch.device) -> torch.Generator | None:
+def as_generator(generator: Generator, device: torch.device | str | None) -> torch.Generator | None:
     """A torch generator, from one of torch's or NumPy's."""
     if isinstance(generator, np.random.Generator):
-        return torch.Generator(device).manual_seed(int(generator.integers(2**63)))
+        return torch.Generator(device or torch.get_default_device()).manual_seed(int(generator.integers(2**63)))
     if not (generator is None or isinstance(generator, torch.Generator)):
         raise TypeError(
             f"generator must be torch's or NumPy's, got {type(generator).__name__}; "

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arrays import Generator, as_generator
 from .._linalg import full_precision, real_inner, real_norm
 from ..manifolds import Manifold, ManifoldLike, adapt, as_manifold
 from .hessian import check_hessian
@@ -153,7 +154,7 @@ def check_manifold(
     *,
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
-    generator: torch.Generator | None = None,
+    generator: Generator = None,
 ) -> ManifoldReport:
     """Check that a manifold's parts agree with each other, on points of `shape`, in double precision.
 
@@ -172,7 +173,7 @@ def check_manifold(
         else [torch.float64, torch.complex128]
     )
     dtype = next(kind for kind in kinds if kind in manifold.dtypes)
-    generator = generator or torch.Generator(device or torch.get_default_device()).manual_seed(0)
+    generator = as_generator(generator, device) or torch.Generator(device or torch.get_default_device()).manual_seed(0)
     options: dict[str, Any] = {"dtype": dtype, "device": generator.device, "generator": generator}
     x = manifold.random(shape, **options).data
     # Where projx clamps to a region, random points lie on its rim, and differences across that are not derivatives.

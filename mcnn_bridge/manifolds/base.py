@@ -11,6 +11,7 @@ import torch
 from geoopt.utils import size2shape
 from torch import Tensor
 
+from .._arrays import Generator, as_generator
 from .._linalg import as_real, full_precision, real_norm, rescaled, squared_modulus, trailing_axes
 from . import connection
 from .interface import Interface, Verdict
@@ -217,10 +218,10 @@ class Manifold(Interface):
         *size: Any,
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
-        generator: torch.Generator | None = None,
+        generator: Generator = None,
     ) -> geoopt.ManifoldTensor:
         """Random points: uniform on a compact manifold of ours. A real `dtype` names the precision."""
-        return self._made(self._random, size, dtype, device=device, generator=generator)
+        return self._made(self._random, size, dtype, device=device, generator=as_generator(generator, device))
 
     def origin(
         self,

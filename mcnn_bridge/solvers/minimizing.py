@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.optimize import NonlinearConstraint
 
-from .._arrays import Data, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_count
 from .._linalg import full_precision
 from .._torch import is_forward_or_functional
 from ..manifolds import Stacks
@@ -67,7 +67,7 @@ def minimize(
     starts: int = 1,
     callback: Callable[[Result], bool | None] | None = None,
     progress: bool = False,
-    generator: torch.Generator | np.random.Generator | None = None,
+    generator: Generator = None,
 ) -> Result:
     """Find a local minimum of one problem, or of each in a batch.
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays import Data, require_count
+from .._arrays import Data, Generator, as_generator, require_count
 from .._linalg import complex_dtype
 from .batch import Batch
 
@@ -24,7 +24,7 @@ def clustered_channel(
     responses: bool = False,
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
-    generator: torch.Generator | None = None,
+    generator: Generator = None,
 ) -> Any:
     """Draw channels of shape (count, n_rx, n_tx), with E abs(entry)² = 1.
 
@@ -53,7 +53,7 @@ def clustered_channel(
         raise ValueError(f"spread_deg must be finite and at least 0, got {spread_deg}")
     grids, dtype = [_grid(n_tx, "n_tx", array), _grid(n_rx, "n_rx", array)], complex_dtype(dtype)
     paths = (require_count(count, "count", 0), require_count(clusters, "clusters"), require_count(rays, "rays"))
-    options: dict[str, Any] = {"dtype": torch.float64, "device": device, "generator": generator}
+    options: dict[str, Any] = {"dtype": torch.float64, "device": device, "generator": as_generator(generator, device)}
     ends, gains = (_by_quantity if subcarriers is None else _by_channel)(paths, options)
 
     def steering(rows: int, columns: int, centres: Tensor, offsets: Tensor) -> Tensor:

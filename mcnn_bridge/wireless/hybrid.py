@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Data, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_count
 from .._linalg import eigh, householder_factor, rescaled
 from .batch import Batch, as_design, as_rate, is_tracked
 from .channels import link_rate, per_stream
@@ -54,7 +53,7 @@ def hybrid_beamforming(
     dictionary: tuple[Data, Data] | None = None,
     starts: int = 1,
     progress: bool = False,
-    generator: torch.Generator | np.random.Generator | None = None,
+    generator: Generator = None,
 ) -> HybridDesign:
     """Design the analog and digital beamformers of both ends, for each channel of a batch.
 

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Data, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_count
 from .batch import as_design, is_tracked
 from .downlink import COPIES, amplitude_gain, capped, completed, users_batch
 from .grid import levels_of
@@ -40,7 +39,7 @@ def multiuser_hybrid(
     bits: int | None = None,
     starts: int = 1,
     progress: bool = False,
-    generator: torch.Generator | np.random.Generator | None = None,
+    generator: Generator = None,
 ) -> MultiuserDesign:
     """Maximise Σ ωₖ log₂(1 + SINRₖ) on `channel` (…, K, M), with `n_rf` chains that each drive every antenna.
 

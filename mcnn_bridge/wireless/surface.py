@@ -4,11 +4,10 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Data, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_count
 from . import connected
 from .batch import Batch, as_design, is_tracked
 from .downlink import COPIES, amplitude_gain, capped, completed, users_batch
@@ -52,7 +51,7 @@ def optimize_ris(
     bits: int | None = None,
     starts: int = 1,
     progress: bool = False,
-    generator: torch.Generator | np.random.Generator | None = None,
+    generator: Generator = None,
 ) -> SurfaceDesign:
     """Tune a surface of N elements, and the precoder of M antennas behind it, for K users.
 
