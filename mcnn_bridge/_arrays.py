@@ -1,5 +1,6 @@
-"""Taking tensors or NumPy arrays, and answering in kind."""
+"""Taking and checking arguments: tensors or NumPy arrays, to be answered in kind, and settings."""
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,3 +72,8 @@ def require_count(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
     return int(value)
+
+
+def require_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")

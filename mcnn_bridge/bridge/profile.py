@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._arrays import require_choice
 from .report import Outcome, Report
 
 
@@ -13,8 +14,7 @@ def performance_ratios(reports: Sequence[Report], measure: str = "seconds") -> d
 
     The ratio is infinite unless the outcome is "agrees". The profile at τ is the share of ratios up to τ.
     """
-    if measure not in ("seconds", "iterations"):
-        raise ValueError(f'measure must be "seconds" or "iterations", got {measure!r}')
+    require_choice(measure, "measure", ("seconds", "iterations"))
     ratios: dict[tuple[str, str], list[float]] = {}
     for report in reports:
         # A solver that starts at the answer counts as having taken one step.

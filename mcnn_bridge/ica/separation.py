@@ -9,7 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Data, as_tensor, in_kind, in_precision, real_precision, require_count, require_finite
+from .._arrays import (
+    Data,
+    as_tensor,
+    in_kind,
+    in_precision,
+    real_precision,
+    require_choice,
+    require_count,
+    require_finite,
+)
 from .._kernels.blas import one_blas_thread
 from .._linalg import full_precision
 from ..solvers import without_derivative
@@ -85,8 +94,7 @@ def separate(
         For the published rules: the step size (0.2 by default), the score φ as a torch function (by default one
         that switches between sub-Gaussian and super-Gaussian), and whether to decorrelate the channels first.
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
+    require_choice(method, "method", METHODS)
     if method == "adaptive" and (lr is not None or score is not None or not whiten):
         raise ValueError('lr, score and whiten belong to the published rules; pass method="natural-gradient" too')
     if not (0 < tol < 1 and (lr is None or 0 < lr < math.inf)):

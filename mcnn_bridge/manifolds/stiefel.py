@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
+from .._arrays import require_choice
 from .._linalg import (
     add_product,
     add_times_small,
@@ -41,8 +42,7 @@ class ComplexStiefel(EmbeddedManifold):
     _shortcuts = shortcuts.FRAMES
 
     def __init__(self, retraction: str = "polar") -> None:
-        if retraction not in _FACTORS:
-            raise ValueError(f'retraction must be "polar" or "qr", got {retraction!r}')
+        require_choice(retraction, "retraction", _FACTORS)
         super().__init__(retraction=retraction)
         self.retraction = retraction
 

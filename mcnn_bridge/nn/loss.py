@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._arrays import require_choice
 from .._linalg import as_real
 from .casting import KeepsComplex, as_complex
 
@@ -12,8 +13,7 @@ class ComplexMSELoss(KeepsComplex):
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
+        require_choice(reduction, "reduction", ("mean", "sum", "none"))
         self.reduction = reduction
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

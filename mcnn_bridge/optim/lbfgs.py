@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT
 from .._arrays import in_precision, real_precision, require_count
 from .._linalg import full_precision
 from ..manifolds import Manifold, Product, Stacks, adapt, manifold_of, require_suited
-from ..solvers import TOLERANCES, resume
+from ..solvers import TOLERANCES, require_tolerance, resume
 
 _FREE = geoopt.Euclidean()
 
@@ -38,8 +38,7 @@ class ManifoldLBFGS(torch.optim.Optimizer):
     keeps_constraints = True
 
     def __init__(self, params: ParamsT, max_iter: int = 20, history_size: int = 10, tol: float | None = None) -> None:
-        if tol is not None and not 0 <= tol < 1:
-            raise ValueError(f"tol is relative, so it must be at least 0 and below 1; got {tol}")
+        require_tolerance(tol)
         options = {"max_iter": max_iter, "history_size": history_size}
         super().__init__(params, {**{name: require_count(each, name) for name, each in options.items()}, "tol": tol})
 

@@ -17,6 +17,7 @@ from .resuming import resume as resume
 from .space import Space as Space
 from .steepest_descent import SteepestDescent
 from .stopping import TOLERANCES as TOLERANCES
+from .stopping import require_tolerance as require_tolerance
 from .trust_regions import TrustRegions
 
 # The other names above serve the applications, the checks and ManifoldLBFGS, and are not in the manual.

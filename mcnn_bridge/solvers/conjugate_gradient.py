@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._arrays import require_choice
 from .line_search import Search, WolfeMethod, carried_gradient, require_share, secant
 from .method import Ruling
 from .problem import Iterate, Problem
@@ -36,8 +37,7 @@ class ConjugateGradient(WolfeMethod):
 
     def __post_init__(self) -> None:
         require_share(self.c2, "c2")
-        if self.beta not in _BETAS:
-            raise ValueError(f"beta must be one of {', '.join(map(repr, _BETAS))}; got {self.beta!r}")
+        require_choice(self.beta, "beta", _BETAS)
 
     def init(self, problem: Problem, afresh: np.ndarray) -> Search:
         gradient = problem.here.gradient

@@ -25,7 +25,7 @@ from .posing import Posed, pose, require_invariant
 from .result import Result
 from .running import Run
 from .steepest_descent import SteepestDescent
-from .stopping import TOLERANCES
+from .stopping import TOLERANCES, require_tolerance
 from .trust_regions import TrustRegions
 
 METHODS: dict[str, Method] = {
@@ -116,8 +116,7 @@ def minimize(
         The source of the random starts.
     """
     method = as_method(method)
-    if tol is not None and not 0 <= tol < 1:
-        raise ValueError(f"tol is relative, so it must be at least 0 and below 1; got {tol}")
+    require_tolerance(tol)
     for name, limit in (("gtol", gtol), ("max_time", max_time)):
         if limit is not None and not limit >= 0:
             raise ValueError(f"{name} must be at least 0, got {limit}")

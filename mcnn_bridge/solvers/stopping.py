@@ -30,6 +30,11 @@ _AT_ROUNDING = 20
 _VISIBLE = 100
 
 
+def require_tolerance(tol: float | None) -> None:
+    if tol is not None and not 0 <= tol < 1:
+        raise ValueError(f"tol is relative, so it must be at least 0 and below 1; got {tol}")
+
+
 @rule_part
 def _is_hidden(p: Any, trial: Any) -> bool:
     noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise

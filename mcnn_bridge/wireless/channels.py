@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays import Data, Generator, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_choice, require_count
 from .._linalg import complex_dtype
 from .batch import Batch
 
@@ -47,8 +47,7 @@ def clustered_channel(
     dtype
         The default is torch's, made complex. A seed gives the same channels in either precision.
     """
-    if array not in ("planar", "linear"):
-        raise ValueError(f'array must be "planar" or "linear", got {array!r}')
+    require_choice(array, "array", ("planar", "linear"))
     if not 0 <= spread_deg < math.inf:
         raise ValueError(f"spread_deg must be finite and at least 0, got {spread_deg}")
     grids, dtype = [_grid(n_tx, "n_tx", array), _grid(n_rx, "n_rx", array)], complex_dtype(dtype)

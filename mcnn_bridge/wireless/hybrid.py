@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._arrays import Data, Generator, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_choice, require_count
 from .._linalg import eigh, householder_factor, rescaled
 from .batch import Batch, as_design, as_rate, is_tracked
 from .channels import link_rate, per_stream
@@ -84,8 +84,7 @@ def hybrid_beamforming(
     progress
         Whether to show a bar of the finished channels.
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}")
+    require_choice(method, "method", METHODS)
     levels, streams, starts = levels_of(bits), require_count(n_streams, "n_streams"), require_count(starts, "starts")
     batch = Batch({"channel": (channel, 2 + bool(wideband)), **_atoms(dictionary, method)}, {"snr_db": (snr_db, 0)})
     ends = _wirings(batch.own["channel"][-2:], streams, n_rf, connection)
@@ -132,8 +131,7 @@ def _atoms(dictionary: tuple[Data, Data] | None, method: str) -> dict[str, tuple
 def _wirings(
     shape: tuple[int, ...], streams: int, n_rf: int | tuple[int, int], connection: str
 ) -> tuple[Wiring, Wiring]:
-    if connection not in ("full", "partial"):
-        raise ValueError(f'connection must be "full" or "partial", got {connection!r}')
+    require_choice(connection, "connection", ("full", "partial"))
 
     def wiring(antennas: int, chains: int, side: str) -> Wiring:
         if streams > require_count(chains, "n_rf"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from .._arrays import Data, Generator, as_generator, require_count
+from .._arrays import Data, Generator, as_generator, require_choice, require_count
 from . import connected
 from .batch import Batch, as_design, is_tracked
 from .downlink import COPIES, amplitude_gain, capped, completed, users_batch
@@ -79,8 +79,7 @@ def optimize_ris(
     progress
         Whether to show a bar of the finished channels.
     """
-    if objective not in OBJECTIVES:
-        raise ValueError(f"objective must be one of {', '.join(map(repr, OBJECTIVES))}; got {objective!r}")
+    require_choice(objective, "objective", OBJECTIVES)
     kind, levels, starts = OBJECTIVES[objective], levels_of(bits), require_count(starts, "starts")
     channels = {"direct": direct, "reflected": reflected, "incident": incident}
     batch = users_batch(channels, weights, power, noise, user_noise)
