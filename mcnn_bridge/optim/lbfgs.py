@@ -17,6 +17,11 @@ from ..solvers import TOLERANCES, require_tolerance, resume
 _FREE = geoopt.Euclidean()
 
 
+class _Group(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        raise KeyError(f"ManifoldLBFGS has no {key}: its line search sets each step, so leave out the scheduler")
+
+
 class ManifoldLBFGS(torch.optim.Optimizer):
     """L-BFGS on constrained and plain parameters together, with no learning rate.
 
@@ -43,7 +48,7 @@ class ManifoldLBFGS(torch.optim.Optimizer):
         super().__init__(params, {**{name: require_count(each, name) for name, each in options.items()}, "tol": tol})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        super().add_param_group(param_group)
+        super().add_param_group(_Group(param_group) if isinstance(param_group, dict) else param_group)
         try:
             group, first = self.param_groups[-1], self.param_groups[0]
             if any(group[name] != first[name] for name in self.defaults) or "lr" in group:

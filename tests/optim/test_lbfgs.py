@@ -90,3 +90,8 @@ def test_a_failing_closure_changes_nothing():
         with pytest.raises(TypeError, match="closure"):
             optimizer.step(bad)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_scheduler_is_told_that_there_is_no_rate():
+    with pytest.raises(KeyError, match="leave out the scheduler"):
+        torch.optim.lr_scheduler.StepLR(mcnn.ManifoldLBFGS(Model().parameters()), 1)
