@@ -35,7 +35,9 @@ def _turn(re: np.ndarray, im: np.ndarray, angle: float, scale: float) -> None:
 
 
 @kernel
-def _fit_output(re: np.ndarray, im: np.ndarray, found: np.ndarray, is_complex: bool) -> tuple[float, float, float]:
+def _fit_output(
+    re: np.ndarray, im: np.ndarray, found: np.ndarray, is_complex: bool, split: bool
+) -> tuple[float, float, float]:
     """Write its one or two densities. Return the angle and the scale that fit it to them, and their curvature."""
     real = imaginary = cross = 0.0
     for t in range(len(re)):
@@ -43,7 +45,7 @@ def _fit_output(re: np.ndarray, im: np.ndarray, found: np.ndarray, is_complex: b
     angle, scale = -math.atan2(2 * cross, real - imaginary) / 2, math.sqrt(len(re) / (real + imaginary))
     _turn(re, im, angle, scale)
     whole, curvature = densities.fit(re, im, is_complex)
-    axis, unlike = densities.axis_of_parts(re, im) if is_complex else (0.0, False)
+    axis, unlike = densities.axis_of_parts(re, im) if is_complex and split else (0.0, False)
     if unlike:
         _turn(re, im, -axis, 1.0)
         apart = (densities.fit_part(re, found[0]) + densities.fit_part(im, found[1])) / 2
@@ -56,7 +58,7 @@ def _fit_output(re: np.ndarray, im: np.ndarray, found: np.ndarray, is_complex: b
 
 
 @kernel
-def _fitted(w: np.ndarray, z: np.ndarray, n: int, samples: int) -> tuple[np.ndarray, np.ndarray, float]:
+def _fitted(w: np.ndarray, z: np.ndarray, n: int, samples: int, split: bool) -> tuple[np.ndarray, np.ndarray, float]:
     """W for outputs of variance 1 that are turned to suit their densities, those, and the sum of log curvatures."""
     sharpness = 0.0
     rows, length, low = len(w), z.shape[2], w.astype(z.dtype)
@@ -68,7 +70,7 @@ def _fitted(w: np.ndarray, z: np.ndarray, n: int, samples: int) -> tuple[np.ndar
                 y[a, block * length + t] = part[a, t]
     for i in range(n):
         angle, scale, curvature = _fit_output(
-            y[i, :samples], y[n + i if rows > n else rows, :samples], found[i], rows > n
+            y[i, :samples], y[n + i if rows > n else rows, :samples], found[i], rows > n, split
         )
         sharpness += math.log(curvature)
         turn[(n + i) % rows, i], turn[i, i] = scale * math.sin(angle), scale * math.cos(angle)
@@ -86,12 +88,12 @@ def _moved(w: np.ndarray, before: np.ndarray) -> float:
 
 @kernel
 def _fit_and_descend(
-    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int
-) -> tuple[np.ndarray, bool, int, float]:
-    """W, whether it has converged, the steps, and the sharpness of its densities."""
+    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int, split: bool
+) -> tuple[np.ndarray, bool, int, float, bool]:
+    """W, whether it has converged, the steps, the sharpness of its densities, and whether any source has two."""
     nit = 0
     for fits in range(1, _FITS + 1):
-        start, found, sharpness = _fitted(w, z, n, samples)
+        start, found, sharpness = _fitted(w, z, n, samples, split)
         w, settled = start, True
         for tolerance in (max(tol, _ROUGHLY), tol):
             if settled:
@@ -99,7 +101,7 @@ def _fit_and_descend(
                 nit, settled = nit + steps, fits == _FITS or _moved(w, start) <= _SETTLED
         if settled:
             break
-    return w, converged, nit, sharpness
+    return w, converged, nit, sharpness, planes.largest(found[:, 1]) > 0
 
 
 @kernel
@@ -119,10 +121,17 @@ def _separate_each(
         unmixing, converged, best = start, False, -math.inf
         for attempt in range(1 + _RESTARTS * (blind >= 2 and n <= _FEW)):
             guess = turned(start, n, 10.0, attempt) if attempt else start
-            found, success, steps, sharpness = _fit_and_descend(guess, z[problem], n, samples, tol, max_iter)
-            nit += steps
-            if sharpness > best:
-                unmixing, converged, best = found, success, sharpness
+            # A mixture of a real source and a complex one has unlike parts too, and two densities would hold it so.
+            # Where any are used, the descent is made again without them, and then goes on with them.
+            for turn in range(3):
+                found, success, steps, sharpness, any_split = _fit_and_descend(
+                    guess, z[problem], n, samples, tol, max_iter, turn != 1
+                )
+                guess, nit = found if turn else guess, nit + steps
+                if sharpness > best:
+                    unmixing, converged, best = found, success, sharpness
+                if not (turn or any_split):
+                    break
         w[problem].fill(0)
         planes.add_scaled(w[problem], 1.0, unmixing)
         ends[problem, 0], ends[problem, 1] = converged, nit
