@@ -86,7 +86,8 @@ def test_threads_share_the_rows(manifold, dtype, monkeypatch):
 
 @pytest.mark.parametrize("manifold", [*MANIFOLDS[1:], mcnn.HermitianPositiveDefinite()], ids=repr)
 def test_a_batch_may_be_empty_but_a_point_may_not(manifold):
-    assert manifold.norm(x := manifold.random(0, 2, 2), x).numel() == 0
+    x = manifold.random(0, 2, 2)
+    assert manifold.norm(x, x).numel() == 0
     for call in (lambda: manifold.random(0, 0), lambda: manifold.norm(x[..., :0], x[..., :0])):
         with pytest.raises(ValueError, match="needs entries"):
             call()

@@ -94,4 +94,4 @@ def test_a_failing_closure_changes_nothing():
 
 def test_a_scheduler_is_told_that_there_is_no_rate():
     with pytest.raises(KeyError, match="leave out the scheduler"):
-        torch.optim.lr_scheduler.StepLR(mcnn.ManifoldLBFGS(Model().parameters()), 1)
+        torch.optim.lr_scheduler.StepLR(mcnn.ManifoldLBFGS(Model(C128).parameters()), 1)
