@@ -27,7 +27,7 @@ class Batch:
         options = {"dtype": torch.complex128, "generator": torch.Generator().manual_seed(seed)}
         pairs = zip(family.manifolds, self.shapes, strict=True)
         self.x0 = tuple(manifold.random(count, *each, **options).data for manifold, each in pairs)
-        self.goal = ACCURACY * self.slope(self.x0)
+        self.goal = ACCURACY * self.grad_norm(self.x0)
         self.tol = None
 
     def match_accuracy(self):
@@ -36,14 +36,14 @@ class Batch:
         while self.solved(self.ours()) < 1 and self.tol > 1e-10:
             self.tol /= 2
 
-    def slope(self, points):
+    def grad_norm(self, points):
         leaves = [x.clone().requires_grad_() for x in points]
         egrads = torch.autograd.grad(self.cost(*leaves, *(each[: len(points[0])] for each in self.data)).sum(), leaves)
         triples = zip(self.family.manifolds, points, egrads, strict=True)
         return sum(torch.linalg.matrix_norm(manifold.proju(x, egrad)) ** 2 for manifold, x, egrad in triples).sqrt()
 
     def solved(self, points):
-        return (self.slope(points) <= self.goal[: len(points[0])]).double().mean().item()
+        return (self.grad_norm(points) <= self.goal[: len(points[0])]).double().mean().item()
 
     def result(self, index=slice(None), by_hand=False, **options):
         family = self.family

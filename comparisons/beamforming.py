@@ -24,10 +24,10 @@ def rician(count, snr_db, elements=100):
     return classical.rician_channels(np.random.default_rng(0), count, 4, 4, elements, snr_db)
 
 
-def timed(contenders, rounds):
-    """Each contender's answer and its seconds."""
+def timed(entrants, rounds):
+    """Each entrant's answer and its seconds."""
     answers = {}
-    calls = {name: lambda name=name: answers.update({name: contenders[name]()}) for name in contenders}
+    calls = {name: lambda name=name: answers.update({name: entrants[name]()}) for name in entrants}
     return answers, race(calls, rounds=rounds, warm_up=False)
 
 

@@ -62,15 +62,15 @@ def operations(dtype):
 
 def optimizers(dtype):
     """Backward plus step."""
-    contenders = {
+    entrants = {
         "geoopt's RiemannianSGD": (geoopt.optim.RiemannianSGD, peer_optim.ManifoldSGD, {}),
         "geoopt's RiemannianAdam": (geoopt.optim.RiemannianAdam, peer_optim.ManifoldAdam, {}),
         "ManifoldSGD, momentum": (mcnn.ManifoldSGD, peer_optim.ManifoldSGD, {"momentum": 0.9}),
         "ManifoldAdagrad": (mcnn.ManifoldAdagrad, peer_optim.ManifoldAdagrad, {}),
         "ManifoldAdam": (mcnn.ManifoldAdam, peer_optim.ManifoldAdam, {}),
     }
-    for label, name, shape in itertools.product(contenders, ["Circle", "Sphere", "Stiefel"], SHAPES):
-        (kind, peer_kind, options), loss = contenders[label], layer_loss(shape, dtype)
+    for label, name, shape in itertools.product(entrants, ["Circle", "Sphere", "Stiefel"], SHAPES):
+        (kind, peer_kind, options), loss = entrants[label], layer_loss(shape, dtype)
         start = getattr(mcnn, f"Complex{name}")().random(shape, dtype=dtype)
         mine = [mcnn.ManifoldParameter(start.clone(), manifold=start.manifold)]
         theirs = [peer_nn.Parameter(start.clone(), manifold=getattr(peer_nn, start.manifold.name)(*shape))]

@@ -16,10 +16,10 @@ from torch.utils._pytree import tree_leaves
 RESULTS = Path(__file__).parent / "results"
 
 
-def race(contenders, rounds=5, seconds=0.02, warm_up=True):
-    """The median seconds per call of each contender, timed by turns so that noise falls on all alike.
+def race(entrants, rounds=5, seconds=0.02, warm_up=True):
+    """The median seconds per call of each entrant, timed by turns so that noise falls on all alike.
 
-    A contender may return a dict with the key "seconds", to leave its own set-up out of the time.
+    An entrant may return a dict with the key "seconds", to leave its own set-up out of the time.
     """
 
     def timed(call):
@@ -30,13 +30,13 @@ def race(contenders, rounds=5, seconds=0.02, warm_up=True):
 
     repeats = 1
     if warm_up:
-        for call in contenders.values():
+        for call in entrants.values():
             call()
         # All make the same number of calls, so optimizers are compared over the same steps.
-        repeats = max(1, int(seconds / max(timed(call) for call in contenders.values())))
-    samples = {name: [] for name in contenders}
+        repeats = max(1, int(seconds / max(timed(call) for call in entrants.values())))
+    samples = {name: [] for name in entrants}
     for _ in range(rounds):
-        for name, call in contenders.items():
+        for name, call in entrants.items():
             samples[name].append(sum(timed(call) for _ in range(repeats)) / repeats)
     return {name: statistics.median(times) for name, times in samples.items()}
 

@@ -87,9 +87,9 @@ def compare(case, pools):
     first = {form: solve() for form, solve in peers.items()}
     ranked = sorted(first, key=lambda form: (-first[form]["solved"], first[form]["seconds"]))
     plain = next(form for form in ranked if form[0] == "plain" and not form[2])
-    contenders = {key: call(key, ours, case) for key in ("one", "two")}
-    solved = min(solve()["solved"] for solve in contenders.values())
-    seconds = race(contenders | {form: peers[form] for form in (plain, ranked[0])}, warm_up=False)
+    entrants = {key: call(key, ours, case) for key in ("one", "two")}
+    solved = min(solve()["solved"] for solve in entrants.values())
+    seconds = race(entrants | {form: peers[form] for form in (plain, ranked[0])}, warm_up=False)
     return {
         "problem": case[0],
         "shape": "×".join(map(str, case[1])),

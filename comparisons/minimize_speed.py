@@ -54,14 +54,14 @@ def against_pymanopt(name, shape, count, sample):
     def together(key, **options):
         return lambda: answers.update({key: batch.ours(**options)})
 
-    contenders = {
+    entrants = {
         key: one_by_one(key, functools.partial(batch.theirs, solver=s, backend=key)) for key, s in solvers.items()
     }
-    contenders["single"] = one_by_one("single", batch.ours)
+    entrants["single"] = one_by_one("single", batch.ours)
     if count > sample:
-        contenders |= {"batch": together("batch"), "default": together("default", tol=None)}
-        contenders |= {"by hand": together("by hand", by_hand=True)} if by_hand else {}
-    seconds = race(contenders, rounds=3, warm_up=False)
+        entrants |= {"batch": together("batch"), "default": together("default", tol=None)}
+        entrants |= {"by hand": together("by hand", by_hand=True)} if by_hand else {}
+    seconds = race(entrants, rounds=3, warm_up=False)
     each = {key: value / len(answers[key][0]) for key, value in seconds.items()}
 
     def ratio(peers, ours):

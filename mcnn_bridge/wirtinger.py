@@ -12,7 +12,6 @@ from ._linalg import as_real, chirp
 __all__ = ["derivatives", "differentiable", "is_holomorphic"]
 
 Function = Callable[[Tensor], Any]
-__all__ = ["derivatives", "differentiable", "is_holomorphic"]
 
 _MAX_ENTRIES = 1 << 24
 

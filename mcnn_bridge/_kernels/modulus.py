@@ -17,7 +17,7 @@ def _inverse_modulus(re: Any, im: Any, floor: Any) -> Any:
 
 
 @kernel_part
-def _gain(re: Any, im: Any, bias: Any, floor: Any, zero: Any) -> Any:
+def _ratio(re: Any, im: Any, bias: Any, floor: Any, zero: Any) -> Any:
     inverse = _inverse_modulus(re, im, floor)
     return max(zero, ((re * re + im * im > floor) | (bias >= 0)) + bias * inverse), inverse
 
@@ -29,8 +29,8 @@ def modrelu(start: int, stop: int, z: Any, bias: Any, across: bool, floor: float
         zs, ys, shared = z[row], out[row], bias[row % len(bias)]
         for i in range(len(zs) // 2):
             re, im = zs[2 * i], zs[2 * i + 1]
-            gain, _ = _gain(re, im, bias[i] if across else shared, least, zero)
-            ys[2 * i], ys[2 * i + 1] = re * gain, im * gain
+            ratio, _ = _ratio(re, im, bias[i] if across else shared, least, zero)
+            ys[2 * i], ys[2 * i + 1] = re * ratio, im * ratio
 
 
 @kernel
@@ -41,11 +41,11 @@ def modrelu_gradient(start: int, stop: int, g: Any, z: Any, bias: Any, across: b
         gs, zs, ys, shared = g[row], z[row], out[row], bias[row % len(bias)]
         for i in range(count):
             re, im, b = zs[2 * i], zs[2 * i + 1], bias[i] if across else shared
-            gain, inverse = _gain(re, im, b, least, zero)
+            ratio, inverse = _ratio(re, im, b, least, zero)
             cos, sin = _scaled(re, inverse), _scaled(im, inverse)
-            radial[i] = along = (cos * gs[2 * i] + sin * gs[2 * i + 1]) * (gain > 0)
+            radial[i] = along = (cos * gs[2 * i] + sin * gs[2 * i + 1]) * (ratio > 0)
             inward = _scaled(along * b, inverse)
-            ys[2 * i], ys[2 * i + 1] = gs[2 * i] * gain - cos * inward, gs[2 * i + 1] * gain - sin * inward
+            ys[2 * i], ys[2 * i + 1] = gs[2 * i] * ratio - cos * inward, gs[2 * i + 1] * ratio - sin * inward
         if across:
             for i in range(count):
                 by_bias[i] += radial[i]
@@ -68,8 +68,8 @@ def cardioid(start: int, stop: int, z: Any, floor: float, out: Any) -> None:
     least, half, zs, ys = z.dtype.type(floor), z.dtype.type(0.5), z[2 * start : 2 * stop], out[2 * start : 2 * stop]
     for i in range(stop - start):
         re, im = zs[2 * i], zs[2 * i + 1]
-        gain = half + half * _scaled(re, _inverse_modulus(re, im, least))
-        ys[2 * i], ys[2 * i + 1] = re * gain, im * gain
+        ratio = half + half * _scaled(re, _inverse_modulus(re, im, least))
+        ys[2 * i], ys[2 * i + 1] = re * ratio, im * ratio
 
 
 @kernel
@@ -79,5 +79,5 @@ def cardioid_gradient(start: int, stop: int, g: Any, z: Any, floor: float, out: 
     for i in range(stop - start):
         inverse = _inverse_modulus(zs[2 * i], zs[2 * i + 1], least)
         cos, sin = _scaled(zs[2 * i], inverse), _scaled(zs[2 * i + 1], inverse)
-        gain, turn = half + half * cos, half * sin * (cos * gs[2 * i] + sin * gs[2 * i + 1])
-        ys[2 * i], ys[2 * i + 1] = gs[2 * i] * gain + turn * sin, gs[2 * i + 1] * gain - turn * cos
+        ratio, turn = half + half * cos, half * sin * (cos * gs[2 * i] + sin * gs[2 * i + 1])
+        ys[2 * i], ys[2 * i + 1] = gs[2 * i] * ratio + turn * sin, gs[2 * i + 1] * ratio - turn * cos

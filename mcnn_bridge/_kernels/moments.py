@@ -8,12 +8,14 @@ from .._jit import rule
 
 
 @rule
-def divide_by_root(vector: Any, gradient: Any, moment: Any, keep: float, weight: float, gain: float, eps: float) -> Any:
-    """Set the real `moment` to keep · moment + weight · abs(gradient)², and return vector / (gain · √moment + eps)."""
+def divide_by_root(
+    vector: Any, gradient: Any, moment: Any, keep: float, weight: float, debias: float, eps: float
+) -> Any:
+    """Set `moment` to keep · moment + weight · abs(gradient)², and return vector / (debias · √moment + eps)."""
     result, real = np.empty_like(vector), vector.dtype.type
     out, v, g, m = result.ravel(), vector.ravel(), gradient.ravel(), moment.ravel()
     for i in range(len(m)):
         m[i] = real(keep) * m[i] + real(weight) * (g[2 * i] * g[2 * i] + g[2 * i + 1] * g[2 * i + 1])
-        factor = real(1) / (real(gain) * np.sqrt(m[i]) + real(eps))
+        factor = real(1) / (real(debias) * np.sqrt(m[i]) + real(eps))
         out[2 * i], out[2 * i + 1] = v[2 * i] * factor, v[2 * i + 1] * factor
     return result

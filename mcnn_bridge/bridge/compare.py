@@ -1,4 +1,4 @@
-"""Solve one problem with every contender, and judge the answers on the NumPy side."""
+"""Solve one problem with every solver, and judge the answers on the NumPy side."""
 
 import math
 import time
@@ -10,9 +10,9 @@ import torch
 from ..diagnostics import check_gradient, check_hessian
 from ..manifolds import adapt
 from .compare_constrained import constrained_runs
-from .contenders import CONTENDERS, Contender, Scales, Trace, solve_classically
 from .problem import Points, Problem, measured
 from .report import USER, Outcome, Report, Run
+from .solvers import SOLVERS, Scales, Solver, Trace, solve_classically
 from .symmetry import distance, find_symmetries
 
 _FEASIBLE = 1e-10
@@ -22,7 +22,7 @@ _STOP = 1e-7
 
 def compare(
     problem: Problem,
-    contenders: Sequence[Contender] = CONTENDERS,
+    solvers: Sequence[Solver] = SOLVERS,
     *,
     strict: bool = True,
     finished: Callable[[], object] = lambda: None,
@@ -36,9 +36,9 @@ def compare(
     symmetries = find_symmetries(problem, probe)
     differences = check_gradient(problem.cost, tuple(problem.tensors(probe)), problem.manifolds)
     if problem.terms is None:
-        least, runs = _runs(problem, contenders, probe, symmetries, finished)
+        least, runs = _runs(problem, solvers, probe, symmetries, finished)
     else:
-        least, runs = constrained_runs(problem, [c for c in contenders if c.family == USER], symmetries, finished)
+        least, runs = constrained_runs(problem, [c for c in solvers if c.family == USER], symmetries, finished)
     return Report(
         problem.name,
         manifold=problem.place
@@ -70,38 +70,38 @@ def _hessian_faults(problem: Problem, points: Points) -> list[str]:
 
 def _runs(
     problem: Problem,
-    contenders: Sequence[Contender],
+    solvers: Sequence[Solver],
     probe: Points,
     symmetries: list[str],
     finished: Callable[[], object],
 ) -> tuple[float, list[Run]]:
-    """The least cost, and each contender's run."""
-    slope = _STOP * max(problem.slope(problem.start), problem.slope(probe))
-    settled = _polished(problem, problem.start, slope)
+    """The least cost, and each solver's run."""
+    gtol = _STOP * max(problem.grad_norm(problem.start), problem.grad_norm(probe))
+    settled = _polished(problem, problem.start, gtol)
     curvature = max(_curvature(problem, problem.start), _curvature(problem, settled))
     entry = max(_entry_size(problem.start), _entry_size(settled))
-    scales = Scales(slope, curvature or 1.0, entry or 1.0)
+    scales = Scales(gtol, curvature or 1.0, entry or 1.0)
 
     traces, seconds = [], []
-    for contender in contenders:
+    for solver in solvers:
         with torch.enable_grad():
-            contender.warm_up(problem, scales)
+            solver.warm_up(problem, scales)
             start = time.perf_counter()
-            traces.append(contender.solve(problem, scales))
+            traces.append(solver.solve(problem, scales))
         seconds.append(time.perf_counter() - start)
         finished()
 
     sound = [trace.points for trace in traces if measured(problem.violation, trace.points) < _FEASIBLE]
     candidates = [points for points in sound if math.isfinite(measured(problem.value, points))]
-    best = _polished(problem, min([settled, *candidates], key=problem.value), slope)
+    best = _polished(problem, min([settled, *candidates], key=problem.value), gtol)
     least = problem.value(best) if problem.optimum is None else problem.optimum
     # Where the least cost is near zero, gaps are relative to the fall in cost.
     fall = max(problem.value(problem.start), problem.value(probe)) - least
     unit = max(abs(least), 1e-3 * fall) or 1.0
 
-    def judge(contender: Contender, trace: Trace, elapsed: float) -> Run:
+    def judge(solver: Solver, trace: Trace, elapsed: float) -> Run:
         cost, violation = measured(problem.value, trace.points), measured(problem.violation, trace.points)
-        gap, tolerance = (cost - least) / unit, trace.loosened(contender.tolerance)
+        gap, tolerance = (cost - least) / unit, trace.loosened(solver.tolerance)
         if violation >= trace.loosened(_FEASIBLE) and (trace.claims_success or math.isfinite(cost + violation)):
             outcome = Outcome.INFEASIBLE
         elif not math.isfinite(cost + violation):
@@ -110,19 +110,19 @@ def _runs(
             outcome = Outcome.DISAGREES
         elif gap <= tolerance:
             outcome = Outcome.AGREES
-        elif cost - problem.value(_polished(problem, trace.points, slope)) <= tolerance * unit:
+        elif cost - problem.value(_polished(problem, trace.points, gtol)) <= tolerance * unit:
             outcome = Outcome.OTHER_MINIMUM
         else:
             outcome = Outcome.NOT_CONVERGED
         return Run(
-            contender.family,
-            contender.name,
+            solver.family,
+            solver.name,
             outcome,
             cost,
             gap,
             tolerance,
             distance=measured(lambda points: distance(problem, points, best, symmetries), trace.points),
-            grad_norm=measured(problem.slope, trace.points),
+            grad_norm=measured(problem.grad_norm, trace.points),
             constraint_error=violation,
             iterations=trace.steps,
             seconds=elapsed,
@@ -130,7 +130,7 @@ def _runs(
             remark=trace.remark,
         )
 
-    return least, list(map(judge, contenders, traces, seconds))
+    return least, list(map(judge, solvers, traces, seconds))
 
 
 def _entry_size(points: Points) -> float:
@@ -141,13 +141,13 @@ def _nudged(problem: Problem, points: Points, share: float) -> Points:
     """`points`, with each entry moved by about `share` of its size."""
     size = _entry_size(points) * math.sqrt(sum(point.size for point in points))
     # At the origin of a flat space, Newton's step is the only length there is.
-    length = share * (size or problem.slope(points) / (_curvature(problem, points) or math.inf) or 1.0)
+    length = share * (size or problem.grad_norm(points) / (_curvature(problem, points) or math.inf) or 1.0)
     return problem.reference.manifold.retraction(points, problem.some_direction(points) * length)
 
 
-def _polished(problem: Problem, points: Points, slope: float) -> Points:
+def _polished(problem: Problem, points: Points, gtol: float) -> Points:
     """The local minimum that trust regions reach from near `points`. The nudge dislodges a saddle."""
-    return solve_classically("TrustRegions", problem, _nudged(problem, points, 1e-3), slope / 10).points
+    return solve_classically("TrustRegions", problem, _nudged(problem, points, 1e-3), gtol / 10).points
 
 
 def _curvature(problem: Problem, points: Points) -> float:
@@ -170,4 +170,4 @@ def _gradient_error(problem: Problem, points: Points) -> float:
     triples = zip(problem.manifolds, tensors, egrads, strict=True)
     ours = [adapt(manifold).egrad2rgrad(x.detach(), egrad).numpy(force=True) for manifold, x, egrad in triples]
     difference = (problem.peer_gradient or problem.reference.riemannian_gradient)(points) - ours
-    return float(problem.reference.manifold.norm(points, difference)) / (problem.slope(points) or 1.0)
+    return float(problem.reference.manifold.norm(points, difference)) / (problem.grad_norm(points) or 1.0)

@@ -11,9 +11,9 @@ import torch
 from scipy.optimize import NonlinearConstraint
 
 from ..solvers import minimax
-from .contenders import Trace
 from .problem import Points, Problem
 from .report import Outcome, Run
+from .solvers import Trace
 from .sqp import Chart, solve_by_slsqp
 from .symmetry import distance
 
@@ -87,7 +87,7 @@ def constrained_runs(
             gap,
             tolerance,
             distance=distance(problem, trace.points, best, symmetries) if known else math.nan,
-            grad_norm=Chart(problem, trace.points).slope() if known else math.nan,
+            grad_norm=Chart(problem, trace.points).grad_norm() if known else math.nan,
             constraint_error=error,
             iterations=trace.steps,
             seconds=elapsed,

@@ -9,12 +9,12 @@ from tqdm.auto import tqdm
 from .._arrays import Data
 from .compare import compare
 from .compare_constrained import METHODS
-from .contenders import CONTENDERS
 from .problem import Problem
 from .report import Report
+from .solvers import SOLVERS
 from .user_cost import from_cost
 from .user_problem import from_problem
-from .user_solver import Solvers, user_solvers
+from .user_solver import UserSolvers, user_solvers
 
 
 def crosscheck(
@@ -27,7 +27,7 @@ def crosscheck(
     hessp: Callable[..., Any] | None = None,
     constraints: Any = (),
     minimax: bool = False,
-    solvers: Solvers | None = None,
+    solvers: UserSolvers | None = None,
     progress: bool = False,
 ) -> Report:
     """Solve one problem with our solvers, geoopt's and pymanopt's, in double precision, and compare them.
@@ -54,14 +54,14 @@ def crosscheck(
     elif x0 is None or manifold is None:
         raise TypeError("crosscheck needs x0 and manifold with a cost function; pass both, or a pymanopt.Problem")
     if isinstance(cost, pymanopt.Problem):
-        problem, contenders = from_problem(cost, x0, solvers)
+        problem, rows = from_problem(cost, x0, solvers)
     else:
-        contenders = [*user_solvers(solvers), *CONTENDERS]
+        rows = [*user_solvers(solvers), *SOLVERS]
         problem = cost if isinstance(cost, Problem) else from_cost(cost, x0, manifold, args, **options)
     strict = isinstance(cost, Problem)
     if not progress:
         # Even a disabled bar makes a lock, which a worker process would leak.
-        return compare(problem, contenders, strict=strict)
-    total = len(METHODS) + 1 + len(solvers or ()) if problem.terms else len(contenders)
+        return compare(problem, rows, strict=strict)
+    total = len(METHODS) + 1 + len(solvers or ()) if problem.terms else len(rows)
     with tqdm(total=total, unit="solver", leave=False) as bar:
-        return compare(problem, contenders, strict=strict, finished=bar.update)
+        return compare(problem, rows, strict=strict, finished=bar.update)

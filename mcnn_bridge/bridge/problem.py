@@ -86,7 +86,7 @@ class Problem:
     def value(self, points: Points) -> float:
         return float(self.reference.cost(points))
 
-    def slope(self, points: Points) -> float:
+    def grad_norm(self, points: Points) -> float:
         """The norm of the Riemannian gradient."""
         return float(self.reference.manifold.norm(points, self.reference.riemannian_gradient(points)))
 

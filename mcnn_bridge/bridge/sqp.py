@@ -10,9 +10,9 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from .contenders import Trace
 from .problem import Points, Problem, Terms
 from .reference import Array
+from .solvers import Trace
 
 #: A Jacobian takes two evaluations for each, and SLSQP's time grows as the cube.
 MAX_UNKNOWNS = 600
@@ -57,7 +57,7 @@ class Chart:
         terms, values = self.terms, self.values(self.origin)[self.terms.costs :]
         return float((abs(values - values.clip(terms.lower, terms.upper)) / self.spans[terms.costs :]).max(initial=0))
 
-    def slope(self) -> float:
+    def grad_norm(self) -> float:
         """The norm of the Lagrangian's gradient at the centre, for the best multipliers of the active terms."""
         (matrix, room), unit = _inequalities(self.terms, self.values(self.origin)), self.spans[: self.terms.costs].max()
         active = matrix[room <= 1e-6 * (abs(matrix) @ self.spans)]

@@ -11,7 +11,7 @@ from pymanopt.manifolds import Product
 from .._arrays import Data, require_finite
 from ..diagnostics import check_manifold
 from ..manifolds import Manifold, Stacks
-from ..solvers import Posed, for_autograd, pose
+from ..solvers import Inputs, for_autograd, read_inputs
 from .borrowed import Borrowed
 from .foreign import Wrapped, projection_fault
 from .problem import Points, Problem, Terms, mixed, mixing_weights, reference_problem
@@ -25,9 +25,9 @@ _USED = ("points", "projection", "metric", "retraction", "transport", "Hessian")
 
 
 def from_cost(cost: Callable[..., Any], x0: Data, manifold: Any, args: Sequence[Any], **options: Any) -> Problem:
-    """`options` are those of `pose`."""
-    posed = pose(cost, x0, manifold, args, double=True, **options)
-    objective, points, value, manifolds, *_ = posed
+    """`options` are those of `read_inputs`."""
+    inputs = read_inputs(cost, x0, manifold, args, double=True, **options)
+    objective, points, value, manifolds, *_ = inputs
     if objective.batch:
         raise ValueError(
             f"crosscheck takes one problem, but the batch has shape {objective.batch}; pass one, or the sum"
@@ -36,7 +36,7 @@ def from_cost(cost: Callable[..., Any], x0: Data, manifold: Any, args: Sequence[
     factors = objective.product.unstack(points)
     product = Product([_counterpart(m, x) for m, x in zip(manifolds, factors, strict=True)])
     functions = _Functions(objective, value.device)
-    terms = None if posed.terms is None else _terms(posed, functions)
+    terms = None if inputs.terms is None else _terms(inputs, functions)
     if terms is not None:
         weights, vector = mixing_weights(value.numpy(force=True)), objective.cost
         objective = dataclasses.replace(objective, cost=lambda *given: mixed(vector(*given), weights), vector=False)
@@ -95,10 +95,10 @@ def _geometry_faults(manifold: Manifold, x: torch.Tensor) -> list[str]:
     return [f"{manifold!r} has a wrong {part}: {faults[part]}" for part in parts if part in faults]
 
 
-def _terms(posed: Posed, functions: "_Functions") -> Terms:
-    vector, layout = posed.objective, posed.terms
+def _terms(inputs: Inputs, functions: "_Functions") -> Terms:
+    vector, layout = inputs.objective, inputs.terms
     assert layout is not None
-    if (unknowns := sum(x.nbytes for x in posed.points) // 8) > MAX_UNKNOWNS:
+    if (unknowns := sum(x.nbytes for x in inputs.points) // 8) > MAX_UNKNOWNS:
         raise ValueError(f"SLSQP takes at most {MAX_UNKNOWNS} real unknowns, not {unknowns}; check a smaller problem")
     return Terms(
         lambda *x: vector.cost(*x, *vector.args),

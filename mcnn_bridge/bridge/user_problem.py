@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pymanopt
 
-from .contenders import CONTENDERS, Classical, Contender, Scales, Trace, visits
 from .foreign import Translation, Wrapped, projection_fault
 from .foreign.probing import provides, seeded
 from .problem import Points, Problem
+from .solvers import SOLVERS, Classical, Scales, Solver, Trace, visits
 from .user_cost import from_cost
-from .user_solver import Solvers, UserSolver, user_solvers
+from .user_solver import UserSolver, UserSolvers, user_solvers
 
 
-def from_problem(original: pymanopt.Problem, x0: Any, solvers: Solvers | None) -> tuple[Problem, list[Contender]]:
+def from_problem(original: pymanopt.Problem, x0: Any, solvers: UserSolvers | None) -> tuple[Problem, list[Solver]]:
     translation = Translation(original)
     own = user_solvers(solvers, functools.partial(_UserSolver, translation=translation))
     if x0 is None:
@@ -55,12 +55,12 @@ def from_problem(original: pymanopt.Problem, x0: Any, solvers: Solvers | None) -
         shared=[*_shared(translation), *(each for each in problem.shared if each.startswith("the geometry"))],
         faults=list(dict.fromkeys([*faults, *problem.faults])),
     )
-    contenders = [
+    others = [
         _Classical(each.family, each.name, translation, runnable) if isinstance(each, Classical) else each
-        for each in CONTENDERS
+        for each in SOLVERS
         if possible.get(each.name, True)
     ]
-    return problem, [*own, *contenders]
+    return problem, [*own, *others]
 
 
 def _shared(translation: Translation) -> list[str]:
@@ -83,12 +83,12 @@ def _runs_trust_regions(translation: Translation, problem: pymanopt.Problem, poi
 
 
 @dataclass(frozen=True)
-class _Classical(Contender):
+class _Classical(Solver):
     translation: Translation
     original: pymanopt.Problem
 
     def solve(self, problem: Problem, scales: Scales) -> Trace:
-        visited = visits(self.name, self.original, self.translation.release(problem.start), scales.slope)
+        visited = visits(self.name, self.original, self.translation.release(problem.start), scales.gtol)
         return Trace(self.translation.hold(visited[-1][0]), [value for _, value in visited])
 
 
@@ -98,7 +98,7 @@ class _UserSolver(UserSolver):
 
     translation: Translation
 
-    def pose(self, problem: Problem) -> tuple[Any, Any]:
+    def arguments(self, problem: Problem) -> tuple[Any, Any]:
         original = self.translation.problem
 
         def cost(*arguments: Any) -> Any:

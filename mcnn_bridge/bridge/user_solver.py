@@ -1,4 +1,4 @@
-"""A researcher's own solver as one more contender."""
+"""A researcher's own solver, as one more row of the cross-check."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,13 +10,13 @@ import torch
 from scipy.optimize import NonlinearConstraint
 
 from .._arrays import as_tensor
-from .contenders import Contender, Scales, Trace
 from .foreign import NotPositive
 from .problem import Points, Problem, measured
 from .report import USER
+from .solvers import Scales, Solver, Trace
 
 #: Each solver's name, and the function that is called as solve(cost, x0) and returns its answer.
-Solvers = Mapping[str, Callable[[Any, Any], Any]]
+UserSolvers = Mapping[str, Callable[[Any, Any], Any]]
 
 
 class BadAnswer(ValueError):
@@ -54,10 +54,10 @@ def _factors(point: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class UserSolver(Contender):
+class UserSolver(Solver):
     function: Callable[[Any, Any], Any]
 
-    def pose(self, problem: Problem) -> tuple[Any, Any]:
+    def arguments(self, problem: Problem) -> tuple[Any, Any]:
         """The cost, which counts its `calls`, and the start in the form that the user gave it."""
         start = [x.copy() for x in problem.start] if problem.starts_from_arrays else problem.tensors(problem.start)
         return Cost(problem), tuple(start) if problem.is_product else start[0]
@@ -73,7 +73,7 @@ class UserSolver(Contender):
         return [x.astype(y.dtype) for x, y in zip(found, problem.start, strict=True)]
 
     def solve(self, problem: Problem, scales: Scales | None = None) -> Trace:
-        (cost, x0), value = self.pose(problem), problem.terms.largest_cost if problem.terms else problem.value
+        (cost, x0), value = self.arguments(problem), problem.terms.largest_cost if problem.terms else problem.value
         lost = [x * math.nan for x in problem.start]
         try:
             answer = self.function(cost, x0)
@@ -91,7 +91,7 @@ class UserSolver(Contender):
         return Trace(points, [value(problem.start), measured(value, points)], True, cost.calls, single=single)
 
 
-def user_solvers(solvers: Solvers | None, kind: Callable[..., UserSolver] = UserSolver) -> list[Contender]:
+def user_solvers(solvers: UserSolvers | None, kind: Callable[..., UserSolver] = UserSolver) -> list[Solver]:
     if not isinstance(solvers := {} if solvers is None else solvers, Mapping):
         raise TypeError(f'solvers must be a dict, such as {{"mine": solve}}; got {type(solvers).__name__}')
     for name, function in solvers.items():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..manifolds import Stacks
-from ..solvers import Posed, Space
+from ..solvers import Inputs, Space
 
 # Steps from a tenth of the point's size down to 1e-10 of it.
 _STEPS = 0.1 * 4.0 ** -np.arange(16)
@@ -42,11 +42,11 @@ def excess(claimed: np.ndarray, measured: np.ndarray, doubt: np.ndarray, scale: 
 
 
 class Probe:
-    """A posed problem at its start, with tangent vectors as NumPy rows."""
+    """A problem at its start, with tangent vectors as NumPy rows."""
 
-    def __init__(self, posed: Posed) -> None:
-        self.objective, self.points = posed.objective, posed.points
-        self.space = Space(posed.objective.product, bool(posed.objective.batch), posed.points[0])
+    def __init__(self, inputs: Inputs) -> None:
+        self.objective, self.points = inputs.objective, inputs.points
+        self.space = Space(inputs.objective.product, bool(inputs.objective.batch), inputs.points[0])
         self.x = self.pack(self.points)
 
     def pack(self, tensors: Stacks) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._arrays import Data, require_finite
 from .._linalg import full_precision
-from ..solvers import pose
+from ..solvers import read_inputs
 from .differences import Probe, derivative, dot, excess
 
 TOLERANCE = 1e-5
@@ -58,19 +58,19 @@ def check_gradient(
     Only the tangent part counts, and every problem of a batch must pass. The check runs in double precision.
     Use a generic point: at a stationary one, all multiples of the gradient are right.
     """
-    posed = pose(cost, x, manifold, args, grad, double=True)
-    require_finite(posed.value, "The cost at x")
-    value, egrads, *_ = posed.objective.evaluate(posed.points)
+    inputs = read_inputs(cost, x, manifold, args, grad, double=True)
+    require_finite(inputs.value, "The cost at x")
+    value, egrads, *_ = inputs.objective.evaluate(inputs.points)
     if not all(egrad.isfinite().all() for egrad in egrads):
         return GradientReport(False, np.inf, "The gradient is not finite; look for abs, angle or a root at zero.")
-    probe = Probe(posed)
+    probe = Probe(inputs)
     vector = probe.gradient(egrads)
     claimed = probe.lowered(vector)
     suspects = {name: probe.lowered(probe.gradient([fix(g) for g in egrads])) for name, fix in _MISTAKES.items()}
     claims = probe.norms(claimed) > 1e-10 * probe.norms(probe.pack(egrads))
 
     def cost_along(step: np.ndarray) -> Callable[[float], np.ndarray]:
-        return lambda t: posed.objective.value(probe.moved(t * step)).numpy(force=True).ravel()
+        return lambda t: inputs.objective.value(probe.moved(t * step)).numpy(force=True).ravel()
 
     errors, blind = [], False
     for factor, steps in enumerate(probe.directions(vector)):

@@ -9,7 +9,7 @@ import torch
 
 from .._arrays import Data, require_finite
 from .._linalg import full_precision
-from ..solvers import pose
+from ..solvers import read_inputs
 from .differences import Probe, derivative, dot, excess
 from .gradient import TOLERANCE, GradientReport
 
@@ -36,13 +36,13 @@ def check_hessian(
     It checks `hessp`, or autograd's product, and then what the manifold makes of it. The gradient is taken as right,
     so run `check_gradient` first. Every problem of a batch must pass, and the check runs in double precision.
     """
-    posed = pose(cost, x, manifold, args, grad, hessp, double=True)
-    require_finite(posed.value, "The cost at x")
-    probe, objective = Probe(posed), posed.objective
-    _, egrads, euclidean, _ = objective.evaluate(posed.points, second_order=True)
+    inputs = read_inputs(cost, x, manifold, args, grad, hessp, double=True)
+    require_finite(inputs.value, "The cost at x")
+    probe, objective = Probe(inputs), inputs.objective
+    _, egrads, euclidean, _ = objective.evaluate(inputs.points, second_order=True)
     if euclidean is None:
         raise TypeError("Autograd cannot differentiate grad, so there is no Hessian to check; pass hessp")
-    convert = objective.product.hessian_map(posed.points, egrads)
+    convert = objective.product.hessian_map(inputs.points, egrads)
     steps = [step for factor in probe.directions() for step in factor if step.any()]
     # Against the sum of all, a wrong or missing term between two factors shows too.
     pairs = [(u, v) for u in steps for v in (u, np.sum(steps, 0))]
@@ -59,7 +59,7 @@ def check_hessian(
         of_cost.append(excess(dot(image, v), measured, doubt, scale := dot(abs(image), abs(v))))
         halved.append(excess(2 * dot(image, v), measured, doubt, scale))
         riemannian = probe.lowered(probe.pack(convert(probe.unpack(u), ehess)))
-        if v is u or not any(each.quotient for each in posed.manifolds):
+        if v is u or not any(each.quotient for each in inputs.manifolds):
             added, doubt = _geometric_term(probe, probe.pack(egrads), probe.gradient(egrads), u, v)
             scale = scale + dot(abs(riemannian), abs(v)) + 1e-3 * dot(abs(probe.pack(egrads)), abs(v))
             of_manifold.append(

@@ -111,10 +111,10 @@ class _Checks:
         yield "expmap leaves the manifold", m.projx(y := m.expmap(x, u)), y
         # Along a geodesic, the second derivative of a linear cost is its Hessian's form.
         onwards = self._velocity(lambda t: m.expmap(x, (1 + t) * u))
-        bend = (m.expmap(x, 1.01 * u) - 2 * y + m.expmap(x, 0.99 * u)) / 1e-4
+        acceleration = (m.expmap(x, 1.01 * u) - 2 * y + m.expmap(x, 0.99 * u)) / 1e-4
         egrad, scale = w + v, real_inner(u, u, m.ndim) + real_inner(w, w, m.ndim)
         form = m.inner(y, m.ehess2rhess(y, egrad, 0 * egrad, onwards), onwards)
-        yield "expmap does not follow a geodesic", scale + real_inner(egrad, bend, m.ndim), scale + form
+        yield "expmap does not follow a geodesic", scale + real_inner(egrad, acceleration, m.ndim), scale + form
 
     def logarithm(self) -> Laws:
         m, x, w, (u, _) = self.m, self.x, self.w, self._tangents()

@@ -30,7 +30,7 @@ _UNLIKE = 0.2
 
 
 @kernel
-def evaluate(density: np.ndarray, y: np.ndarray, score: np.ndarray, slope: np.ndarray, re: int, im: int) -> float:
+def evaluate(density: np.ndarray, y: np.ndarray, score: np.ndarray, curvature: np.ndarray, re: int, im: int) -> float:
     """The sum of −log q over the rows `re` and `im` of y. It writes the first and second derivatives by each."""
     gaussian, flat, peaked, tip, skew, along, across, thin = density
     real = y.dtype.type
@@ -42,9 +42,9 @@ def evaluate(density: np.ndarray, y: np.ndarray, score: np.ndarray, slope: np.nd
         soft = one / root
         total += s * (gaussian / two + flat / four * s + skew * (one / three) * a) + peaked * root
         total += thin / two * y[im, t] * y[im, t]
-        gain, bend = gaussian + flat * s + peaked * soft, two * flat - peaked * soft * soft * soft
-        score[im, t], slope[im, t] = gain * b + thin * y[im, t], gain * across + thin + bend * b * b
-        score[re, t], slope[re, t] = (gain + skew * a) * a, gain * along + (bend * a + two * skew) * a
+        first, second = gaussian + flat * s + peaked * soft, two * flat - peaked * soft * soft * soft
+        score[im, t], curvature[im, t] = first * b + thin * y[im, t], first * across + thin + second * b * b
+        score[re, t], curvature[re, t] = (first + skew * a) * a, first * along + (second * a + two * skew) * a
     return total
 
 
@@ -64,10 +64,10 @@ def fit(re: np.ndarray, im: np.ndarray, is_complex: bool) -> tuple[Density, floa
         m3, m4, m5, m6 = m3 + s * re[t], m4 + s * s, m5 + s * s * re[t], m6 + s * s * s
     m3, m4, m5, m6 = m3 / len(re), m4 / len(re), m5 / len(re), m6 / len(re)
 
-    # A term's weight is its mean slope over its variance, once its part along y is taken out.
-    slope = max(1 - m4 + 2 / parts, 0.0)
-    flat = slope / max(m6 - m4 * m4, _LEAST_SPREAD)
-    best = (1 + flat * slope, 1 - flat * m4, flat, 0.0, 1.0)
+    # A term's weight is its mean curvature over its variance, once its part along y is taken out.
+    excess = max(1 - m4 + 2 / parts, 0.0)
+    flat = excess / max(m6 - m4 * m4, _LEAST_SPREAD)
+    best = (1 + flat * excess, 1 - flat * m4, flat, 0.0, 1.0)
     for tip in _TIPS:
         other = _peaked(square, tip, parts)
         best = other if other[0] > best[0] else best
@@ -126,7 +126,7 @@ def _peaked(square: np.ndarray, tip: float, parts: float) -> tuple[float, float,
         term = square[t] * soft
         mean, first, second, third = mean + soft, first + term, second + term * soft, third + term * soft * soft
     mean, first, second, third = mean / len(square), first / len(square), second / len(square), third / len(square)
-    slope = max(mean - first - third / parts, 0.0)
+    excess = max(mean - first - third / parts, 0.0)
     # The cap keeps the Gaussian term from turning negative, and so the likelihood bounded.
-    peaked = min(slope / max(second - first * first, _LEAST_SPREAD), 1 / first)
-    return 1 + peaked * slope, 1 - peaked * first, 0.0, peaked, tip
+    peaked = min(excess / max(second - first * first, _LEAST_SPREAD), 1 / first)
+    return 1 + peaked * excess, 1 - peaked * first, 0.0, peaked, tip

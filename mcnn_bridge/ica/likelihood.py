@@ -27,20 +27,22 @@ def _sweep(
     value, gradient, product = 0.0, np.zeros_like(w), np.empty_like(low)
     # Real sources and single parts share one more row, as an imaginary part of zeros.
     y = np.zeros((rows + 1, z.shape[2]), z.dtype)
-    score, slope = np.empty_like(y), np.empty_like(y)
+    score, curvature = np.empty_like(y), np.empty_like(y)
     if measure:
         blocks.fill(0)
     for block in range(len(z)):
         np.dot(low, z[block], y[:rows])
         for i in range(n):
             apart = densities[i, 1, ALONG] > 0
-            value += evaluate(densities[i, 0], y, score, slope, i, n + i if rows > n and not apart else rows) / samples
+            value += (
+                evaluate(densities[i, 0], y, score, curvature, i, n + i if rows > n and not apart else rows) / samples
+            )
             if apart:
-                value += evaluate(densities[i, 1], y, score, slope, n + i, rows) / samples
+                value += evaluate(densities[i, 1], y, score, curvature, n + i, rows) / samples
         add_scaled(gradient, 1 / samples, np.dot(score[:rows], y[:rows].T, product))
         if measure:
             np.multiply(y.ravel(), y.ravel(), score.ravel())
-            add_scaled(blocks, 1 / samples, np.dot(slope[:rows], score[:rows].T, product))
+            add_scaled(blocks, 1 / samples, np.dot(curvature[:rows], score[:rows].T, product))
     tie(gradient, n, -1.0)
     if measure:
         tie(blocks, n, 1.0)

@@ -36,8 +36,8 @@ def switching_score(y: Tensor) -> Tensor:
     """y ± y / √(1 + abs(y)²), with the sign under which each output is a stable solution."""
     square = squared_modulus(y)
     soft = (square + 1).rsqrt()
-    slope = soft - square * soft**3 / (1 + y.is_complex())
-    stability = slope.mean(-1, True) * square.mean(-1, True) - (square * soft).mean(-1, True)
+    curvature = soft - square * soft**3 / (1 + y.is_complex())
+    stability = curvature.mean(-1, True) * square.mean(-1, True) - (square * soft).mean(-1, True)
     return y * (1 + stability.sign() * soft)
 
 

@@ -113,7 +113,7 @@ class Manifold(Interface):
         By default autograd derives it from `proju` and `inner`.
         """
         return lambda u, ehess: self.egrad2rgrad(
-            x, ehess + connection.bending(self, x, egrad, u, self.euclidean_metric)
+            x, ehess + connection.geometric_term(self, x, egrad, u, self.euclidean_metric)
         )
 
     @guarded

@@ -14,7 +14,7 @@ def lowered(manifold: geoopt.Manifold, x: Tensor, u: Tensor) -> Tensor:
     return _covector(lambda v: manifold.inner(x, u, v).sum(), u, keep_graph=not is_untracked(x, u))
 
 
-def bending(manifold: geoopt.Manifold, x: Tensor, egrad: Tensor, u: Tensor, euclidean: bool) -> Tensor:
+def geometric_term(manifold: geoopt.Manifold, x: Tensor, egrad: Tensor, u: Tensor, euclidean: bool) -> Tensor:
     """What the geometry adds to the Euclidean Hessian's product with `u`, before `egrad2rgrad`.
 
     Extend each vector to a field by projecting it. These fields have no tangent Lie brackets at `x`, so with G the

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import in_precision
-from .._linalg import as_real, matrix_exp, real_norm
+from .._linalg import DERIVATIVE_ORDERS, as_real, matrix_exp, real_norm
 
 # Newton's method forms a Jacobian with up to 4n⁴ entries.
 _MAX_SIDE = 32
@@ -35,7 +35,7 @@ def logarithm(target: Tensor) -> Tensor:
                 "determinants of opposite sign; pass nearer points"
             )
     # Further steps leave the value where it is, and give autograd its derivatives.
-    for _ in range(3):
+    for _ in range(DERIVATIVE_ORDERS):
         a = a + _correction(a, goal, inverse)
     return a.to(target.dtype)
 

@@ -87,8 +87,8 @@ class CanonicalStiefel(RealStiefel):
         def convert(u: Tensor, ehess: Tensor) -> Tensor:
             # Edelman, Arias and Smith (1998), equation 2.55.
             turn = x.mT @ u
-            bending = x @ (u.mT @ egrad) + egrad @ turn.mT - (u - x @ turn) @ (along + along.mT)
-            return self.egrad2rgrad(x, ehess + bending / 2)
+            geometric_term = x @ (u.mT @ egrad) + egrad @ turn.mT - (u - x @ turn) @ (along + along.mT)
+            return self.egrad2rgrad(x, ehess + geometric_term / 2)
 
         return convert
 

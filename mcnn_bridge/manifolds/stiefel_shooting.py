@@ -51,8 +51,8 @@ def _straighten(goal: Tensor, segments: int, straight: float) -> Tensor:
     moving = torch.ones_like(angles[..., :1, None], dtype=torch.bool)
     for _ in range(_MAX_STRAIGHTENINGS):
         inner = path[1:-1]
-        bend = tangent_part(inner, path[2:] + path[:-2] - 2 * inner)
-        move = tangent_part(inner, torch.tensordot(green, bend, 1))
+        acceleration = tangent_part(inner, path[2:] + path[:-2] - 2 * inner)
+        move = tangent_part(inner, torch.tensordot(green, acceleration, 1))
         moving &= real_norm(move, 2, keepdim=True).amax(0) > straight
         if not moving.any():
             break

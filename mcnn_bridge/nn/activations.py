@@ -27,9 +27,9 @@ def _modulus(square: Tensor) -> Tensor:
     return torch.threshold(square, _FLOOR[square.dtype], math.inf).sqrt()
 
 
-def _scaled(z: Tensor, gain: Tensor) -> Tensor:
+def _scaled(z: Tensor, ratio: Tensor) -> Tensor:
     # torch.compile fuses only real operations.
-    return torch.view_as_complex(as_real(z) * gain.unsqueeze(-1)) if torch.compiler.is_compiling() else z * gain
+    return torch.view_as_complex(as_real(z) * ratio.unsqueeze(-1)) if torch.compiler.is_compiling() else z * ratio
 
 
 def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -37,27 +37,27 @@ def modrelu(z: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     modulus = _modulus(square := squared_modulus(z))
     # Around zero, a negative bias makes the function flat. A positive one makes it jump, and gets the slope 1.
     one_unless_flat = (square.detach() + (bias >= 0)).gt_(_FLOOR[square.dtype])
-    gain = torch.addcdiv(one_unless_flat, bias, modulus).relu_()
-    return _scaled(z, gain), gain, modulus
+    ratio = torch.addcdiv(one_unless_flat, bias, modulus).relu_()
+    return _scaled(z, ratio), ratio, modulus
 
 
-def modrelu_gradient(g: Tensor, z: Tensor, bias: Tensor, gain: Tensor, modulus: Tensor) -> tuple[Tensor, Tensor]:
+def modrelu_gradient(g: Tensor, z: Tensor, bias: Tensor, ratio: Tensor, modulus: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients by `z` and by `bias`, from that of the value."""
-    radial = real_inner(z, g, 0).div(modulus).mul_(gain.sign())
-    by_z = (g * gain).addcmul_(z, (radial * bias).div_(modulus).div_(modulus), value=-1)
+    radial = real_inner(z, g, 0).div(modulus).mul_(ratio.sign())
+    by_z = (g * ratio).addcmul_(z, (radial * bias).div_(modulus).div_(modulus), value=-1)
     return by_z, radial.sum_to_size(bias.shape)
 
 
 def _cardioid(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     modulus = _modulus(squared_modulus(z))
-    gain = torch.addcdiv(modulus.new_full((), 0.5), as_real(z)[..., 0], modulus, value=0.5)
-    return _scaled(z, gain), gain, modulus
+    ratio = torch.addcdiv(modulus.new_full((), 0.5), as_real(z)[..., 0], modulus, value=0.5)
+    return _scaled(z, ratio), ratio, modulus
 
 
-def _cardioid_gradient(g: Tensor, z: Tensor, gain: Tensor, modulus: Tensor) -> tuple[Tensor]:
-    # The gain changes only with the phase, that is along iz.
+def _cardioid_gradient(g: Tensor, z: Tensor, ratio: Tensor, modulus: Tensor) -> tuple[Tensor]:
+    # The ratio changes only with the phase, that is along iz.
     turn = real_inner(z, g, 0).div_(modulus).mul_(z.imag / modulus).div_(modulus)
-    return ((g * gain).addcmul_(z, turn, value=-0.5j),)
+    return ((g * ratio).addcmul_(z, turn, value=-0.5j),)
 
 
 class _FusedModReLU(Fused):

@@ -19,16 +19,16 @@ class Moment:
         return remembered(self.state, self.key, square, self.initial).mul_(self.keep).add_(square, alpha=self.weight)
 
     def update_and_divide(
-        self, geometry: Manifold, x: Tensor, gradient: Tensor, vector: Tensor, eps: float, gain: float = 1.0
+        self, geometry: Manifold, x: Tensor, gradient: Tensor, vector: Tensor, eps: float, debias: float = 1.0
     ) -> Tensor:
-        """`update`, and then `divided(vector, M, eps, gain)`."""
+        """`update`, and then `divided(vector, M, eps, debias)`."""
         moment = self.state.get(self.key)
         entrywise = type(geometry).second_moment is Manifold.second_moment and geometry.euclidean_metric
         if moment is None or not (entrywise and x.is_cpu and x.is_complex() and _fits(moment, vector, gradient)):
-            return divided(vector, self.update(geometry, x, gradient), eps, gain)
+            return divided(vector, self.update(geometry, x, gradient), eps, debias)
 
         top = entries(vector)
-        numbers = float(self.keep), float(self.weight), gain, float(eps)
+        numbers = float(self.keep), float(self.weight), debias, float(eps)
         result = _kernels.divide_by_root(
             top, top if gradient is vector else entries(gradient), kept := entries(moment), *numbers
         )
@@ -41,7 +41,7 @@ def _fits(moment: Tensor, vector: Tensor, gradient: Tensor) -> bool:
     return moment.shape == vector.shape == gradient.shape and moment.dtype == vector.dtype.to_real() and moment.is_cpu
 
 
-def divided(vector: Tensor, moment: Tensor, eps: float, gain: float = 1.0) -> Tensor:
-    """vector / (gain · √moment + eps). Multiplying is far cheaper than complex division."""
-    root = moment.sqrt() if gain == 1 else moment.sqrt().mul_(gain)
+def divided(vector: Tensor, moment: Tensor, eps: float, debias: float = 1.0) -> Tensor:
+    """vector / (debias · √moment + eps). Multiplying is far cheaper than complex division."""
+    root = moment.sqrt() if debias == 1 else moment.sqrt().mul_(debias)
     return vector * root.add_(constant(float(eps), root.dtype)).reciprocal_()

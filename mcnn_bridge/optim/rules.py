@@ -109,11 +109,11 @@ class ManifoldAdam(ManifoldOptimizer, torch.optim.Adam):
         step, (beta1, beta2) = count_step(state), map(float, group["betas"])
         gradient = geometry.step_gradient(x, egrad)
         mean = remembered(state, "exp_avg", x).lerp_(gradient, 1 - beta1)
-        average, gain = Moment(state, "exp_avg_sq", beta2, 1 - beta2), (1 - beta2**step) ** -0.5
+        average, debias = Moment(state, "exp_avg_sq", beta2, 1 - beta2), (1 - beta2**step) ** -0.5
         if group["amsgrad"]:
             latest = average.update(geometry, x, gradient)
             largest = remembered(state, "max_exp_avg_sq", latest).clamp_(min=latest)
-            direction = divided(mean, largest, group["eps"], gain)
+            direction = divided(mean, largest, group["eps"], debias)
         else:
-            direction = average.update_and_divide(geometry, x, gradient, mean, group["eps"], gain)
+            direction = average.update_and_divide(geometry, x, gradient, mean, group["eps"], debias)
         return direction, float(group["lr"]) / (1 - beta1**step)

@@ -4,12 +4,12 @@ from .barzilai_borwein import BarzilaiBorwein
 from .batch import until_done as until_done
 from .by_hand import for_autograd as for_autograd
 from .conjugate_gradient import ConjugateGradient
+from .inputs import Inputs as Inputs
+from .inputs import read_inputs as read_inputs
 from .lbfgs import LBFGS
 from .minimizing import METHODS, minimax, minimize
 from .minimizing import as_method as as_method
 from .objective import pull_back as pull_back
-from .posing import Posed as Posed
-from .posing import pose as pose
 from .refusals import with_gradient_of as with_gradient_of
 from .refusals import without_derivative as without_derivative
 from .result import Result, Status

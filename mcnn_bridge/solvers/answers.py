@@ -10,7 +10,7 @@ from .._arrays import Data, in_precision
 from .._jit import rule
 from ..manifolds import Stacks
 from .duals import DUAL, excess, largest_cost, new_duals, violation
-from .posing import Posed
+from .inputs import Inputs
 from .problem import Problem
 from .records import rounding
 from .result import STATUSES, Result, Status, describe
@@ -35,18 +35,18 @@ _STEP = np.dtype([("problem", np.int32), ("nit", np.int32), ("cost", float)])
 class Answers:
     """One line for each start of each problem. Its answer overwrites its entry of `points`."""
 
-    def __init__(self, posed: Posed, points: Stacks, starts: int, like: Any) -> None:
-        self.posed, self.starts, self.like = posed, starts, like
+    def __init__(self, inputs: Inputs, points: Stacks, starts: int, like: Any) -> None:
+        self.inputs, self.starts, self.like = inputs, starts, like
         self.points, self.batched = (
             [x.contiguous() for x in points],
-            bool(posed.objective.batch) or starts > 1,
+            bool(inputs.objective.batch) or starts > 1,
         )
-        self.lines = np.zeros(posed.size * starts, _LINE)
+        self.lines = np.zeros(inputs.size * starts, _LINE)
         self.lines["feasible"] = True
-        self.costs = posed.terms.costs if posed.terms else 1
-        self.duals = new_duals(posed.terms, starts) if posed.terms else np.zeros((len(self.lines), 0), DUAL)
+        self.costs = inputs.terms.costs if inputs.terms else 1
+        self.duals = new_duals(inputs.terms, starts) if inputs.terms else np.zeros((len(self.lines), 0), DUAL)
         #: The greatest length that each factor has had, which gives an answer at the origin its scale.
-        self.largest = np.zeros((len(self.lines), sum(map(len, posed.objective.product.members))))
+        self.largest = np.zeros((len(self.lines), sum(map(len, inputs.objective.product.members))))
         #: Whether a tensor in the cost's closure requires a gradient.
         self.closure_is_tracked = False
         #: Entries of `_STEP`. A straggler costs no memory for the others.
@@ -104,14 +104,14 @@ class Answers:
     def points_of(self, best: np.ndarray) -> Stacks:
         if self.starts == 1:
             return self.points
-        return [x[best if self.posed.objective.batch else best[0]] for x in self.points]
+        return [x[best if self.inputs.objective.batch else best[0]] for x in self.points]
 
     def result(self, final: bool = True) -> Result:
         """Each problem's best start. Unless it is `final`, the points are copies."""
-        best, posed = self.best(), self.posed
-        as_tuple, batch, device = isinstance(self.like, tuple), posed.objective.batch, self.points[0].device
+        best, inputs = self.best(), self.inputs
+        as_tuple, batch, device = isinstance(self.like, tuple), inputs.objective.batch, self.points[0].device
         as_tensor = isinstance(self.like[0] if as_tuple else self.like, torch.Tensor)
-        real = np.float32 if posed.precision == torch.float32 else np.float64
+        real = np.float32 if inputs.precision == torch.float32 else np.float64
 
         def answer(values: np.ndarray, shape: tuple[int, ...] = batch) -> Data:
             values = values.astype(real if values.dtype.kind == "f" else values.dtype).reshape(shape)
@@ -121,13 +121,13 @@ class Answers:
             return answer(values) if batch else values.item()
 
         stacks = [x.unflatten(0, batch) if batch[1:] else x for x in self.points_of(best)]
-        factors = [in_precision(x, posed.precision) for x in posed.objective.product.unstack(stacks)]
+        factors = [in_precision(x, inputs.precision) for x in inputs.objective.product.unstack(stacks)]
         if not final or len(factors) > len(stacks):
             factors = [x.clone(memory_format=torch.contiguous_format) for x in factors]
         x = tuple(each if as_tensor else each.numpy(force=True) for each in factors)
         lines, log = self.lines[best], self.log[:]
         status = STATUSES[lines["exit"]]
-        weights, multipliers = posed.terms.split(self.duals["multiplier"][best], batch) if posed.terms else (None, ())
+        weights, multipliers = inputs.terms.split(self.duals["multiplier"][best], batch) if inputs.terms else (None, ())
         return Result(
             x if as_tuple else x[0],
             answer(lines["cost"]),

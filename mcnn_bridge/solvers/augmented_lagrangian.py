@@ -105,7 +105,7 @@ class _Rounds:
         if problem.space.has_flat:
             self._equilibrate(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
-        self._pose(problem)
+        self._start_round(problem)
 
     def _equilibrate(self, problem: Problem) -> None:
         """Give the entries their units from all the terms at once, since the merit shows only the active ones."""
@@ -124,10 +124,10 @@ class _Rounds:
         self._descend(problem, pace)
         exits, accuracy = records["exit"].copy(), records["accuracy"]
         spent = records["nit"] >= records["budget"]
-        softest = np.minimum(records["softest"], 1)
+        min_curvature = np.minimum(records["min_curvature"], 1)
         # Beside one large entry, a move that is within the tolerance may still gain much of the cost.
-        share = np.where(records["decrement"] <= accuracy * softest * abs(records["cost"]), 1, 1e-3)
-        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * accuracy * softest)
+        share = np.where(records["decrement"] <= accuracy * min_curvature * abs(records["cost"]), 1, 1e-3)
+        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * accuracy * min_curvature)
         stationary |= (pace == _Pace.CONFIRMING) & (exits == Exit.TOLERANCE)
         stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
         # A round aims far below the tolerance, so it may stall or pause at a point that is good enough.
@@ -166,10 +166,10 @@ class _Rounds:
         self.anchors.keep_if_best(problem, ~far & (excess <= accuracy))
         reached = stationary | (exits == Exit.TOLERANCE) | (stalled & (pace != _Pace.BRIEF))
         crowded = np.count_nonzero(multipliers[:, : self.costs], 1) > _CROWD
-        cut = (self.costs > 1) & (records["trials"] >= records["posed_at"] + _LEVEL_TRIALS) & (error > accuracy)
+        cut = (self.costs > 1) & (records["trials"] >= records["round_start"] + _LEVEL_TRIALS) & (error > accuracy)
         cut &= crowded | ((abs(errors) / duals["span"]).max(1) > _ROUGH)
         reached = (reached | cut) & ~(far | done | ready | over)
-        slow = stalled | (records["trials"] > records["posed_at"] + _BRIEF_TRIALS)
+        slow = stalled | (records["trials"] > records["round_start"] + _BRIEF_TRIALS)
         records["pace"] = np.select([ready, slow & ~reached & ~far], [_Pace.CONFIRMING, _Pace.PATIENT], _Pace.BRIEF)
         records["exit"] = np.select([done, over], [exits, self.loop.interrupted or Exit.MAX_ITER], Exit.RUNNING)
         self.duals["multiplier"][records["problem"][done | over]] = multipliers[done | over]
@@ -177,7 +177,7 @@ class _Rounds:
         far &= ~(over | done)
         problem.on_some(reached, self._update, multipliers, errors, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
-        problem.on_some(reached | far, self._give_up_or_pose)
+        problem.on_some(reached | far, self._give_up_or_go_on)
         stuck = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
         records["exit"][over & stuck & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
@@ -204,7 +204,7 @@ class _Rounds:
             way = scaling.lengths(problem, problem.here.point - start) / problem.scale.sizes
             records["confirmed"], records["strict"] = way.max(-1) < np.maximum(1e-4, 10 * self.tol), False
 
-    def _pose(self, problem: Problem) -> None:
+    def _start_round(self, problem: Problem) -> None:
         """Start a round, on the merit of the current multipliers."""
         records, duals = problem.records, self.duals[problem.records["problem"]]
         share = ease(duals, on_host(problem.here.terms), records["share"])
@@ -224,7 +224,7 @@ class _Rounds:
         records["goal"] *= 0.1 ** np.minimum(records["stagnant"], 3)
         if self.costs > 1:
             records["goal"] *= np.where((abs(duals["error"]) / duals["span"]).max(1) > _UNSETTLED, 0.1, 1)
-        records["rounds"], records["posed_at"] = records["rounds"] + 1, records["trials"]
+        records["rounds"], records["round_start"] = records["rounds"] + 1, records["trials"]
 
     def _update(self, problem: Problem, multipliers: np.ndarray, errors: np.ndarray, crawling: np.ndarray) -> None:
         records, duals = problem.records, self.duals[problem.records["problem"]]
@@ -237,7 +237,7 @@ class _Rounds:
         lagging = steady & (now > _PROGRESS * before) & (off > records["accuracy"][:, None])
         lagging[:, : self.costs] = np.where(crawling, now.max(1) > _ROUGH, lagging[:, : self.costs].any(1))[:, None]
         # Near the rounding floor, the point moves only once the multipliers have changed enough.
-        lagging &= ((records["trials"] > records["posed_at"]) | (off.max(1) > 1000 * records["eps"]))[:, None]
+        lagging &= ((records["trials"] > records["round_start"]) | (off.max(1) > 1000 * records["eps"]))[:, None]
         growth = np.where(np.arange(duals.shape[1]) < self.costs, LEVEL_GROWTH, GROWTH)
         # A gross error that is lost in the span shows a penalty that is too weak by many powers of ten.
         unfelt = stagnant & (off.max(1) > 1000 * records["accuracy"]) & (now.max(1) < 1e-3 * off.max(1))
@@ -248,7 +248,7 @@ class _Rounds:
         # The violation may be at a saddle.
         problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > 1e-3), _nudge)
 
-    def _give_up_or_pose(self, problem: Problem) -> None:
+    def _give_up_or_go_on(self, problem: Problem) -> None:
         records = problem.records
         # The constraints pull so hard against each other that the cost is lost in their rounding.
         hopeless = records["stagnant"] > np.where(self._force(problem) > records["eps"] ** -0.5, 3, _PATIENCE)
@@ -261,7 +261,7 @@ class _Rounds:
         lost = (records["exit"] == Exit.INFEASIBLE) & _has_haven(problem)
         problem.on_some(lost, self.anchors.retreat)
         records["exit"][lost] = np.where(records["retreats"][lost] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING)
-        problem.on_some(records["exit"] == Exit.RUNNING, self._pose)
+        problem.on_some(records["exit"] == Exit.RUNNING, self._start_round)
 
     def _force(self, problem: Problem) -> np.ndarray:
         """The constraints' gradients, times their multipliers, over the cost's."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Stacks
-from .posing import Posed
+from .inputs import Inputs
 
 # On the CPU, a batch is solved in waves that touch about this many bytes a trial. Each wave costs some 15 ms of calls.
 # On the families of comparisons/, with 32 MB of cache, both half and twice as much were slower.
@@ -19,26 +19,26 @@ _DEVICE_WAVE_BYTES = 1 << 32
 _ROWS = 18
 
 
-def with_starts(posed: Posed, starts: int, generator: torch.Generator | None) -> Stacks:
+def with_starts(inputs: Inputs, starts: int, generator: torch.Generator | None) -> Stacks:
     """The given points, and then `starts − 1` random ones for each problem."""
     if starts == 1:
-        return posed.points
-    product, batch = posed.objective.product, posed.objective.batch
-    factors = product.unstack([x.unflatten(0, batch) if batch else x for x in posed.points])
+        return inputs.points
+    product, batch = inputs.objective.product, inputs.objective.batch
+    factors = product.unstack([x.unflatten(0, batch) if batch else x for x in inputs.points])
     drawn = [
         torch.cat([x[None], m.random(starts - 1, *x.shape, dtype=x.dtype, device=x.device, generator=generator)])
-        for m, x in zip(posed.manifolds, factors, strict=True)
+        for m, x in zip(inputs.manifolds, factors, strict=True)
     ]
     return [x.flatten(0, len(batch)) for x in product.stack(drawn)]
 
 
-def waves(posed: Posed, starts: int, lanes: int) -> list[np.ndarray]:
+def waves(inputs: Inputs, starts: int, lanes: int) -> list[np.ndarray]:
     """The numbers of all the starts of all the problems, in consecutive parts that `lanes` can share."""
-    objective, count = posed.objective, posed.size
+    objective, count = inputs.objective, inputs.size
     data = sum(arg.nbytes for arg in objective.args if objective.is_per_problem(arg))
     # Autograd makes about as much again as the cost does.
-    size = data + _ROWS * sum(x.nbytes for x in posed.points) + 2 * objective.habits.scratch * count
-    parts = math.ceil(size * starts / (_WAVE_BYTES if posed.points[0].is_cpu else _DEVICE_WAVE_BYTES))
+    size = data + _ROWS * sum(x.nbytes for x in inputs.points) + 2 * objective.profile.scratch * count
+    parts = math.ceil(size * starts / (_WAVE_BYTES if inputs.points[0].is_cpu else _DEVICE_WAVE_BYTES))
     # Half a wave is too little to share: on two cores, two quarters took longer.
     if size * starts > _WAVE_BYTES / 2:
         parts += -parts % lanes

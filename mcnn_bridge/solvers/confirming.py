@@ -142,7 +142,7 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     """One round, along a random direction of its own."""
     records = problem.records
     # Where the curvature vanishes, the cost may rise on one side and fall on the other.
-    degenerate = (records["nit"] == 0) | (records["softest"] < _DEGENERATE)
+    degenerate = (records["nit"] == 0) | (records["min_curvature"] < _DEGENERATE)
     _try_move(problem, loop, number, 1)
     first = records["verdict"].copy()
     # Leaving a saddle once is no reason for doubt.

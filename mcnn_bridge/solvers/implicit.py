@@ -33,15 +33,15 @@ def correct_multipliers(answers: Answers, tol: float) -> None:
     )
     blurred = (blur[:, answers.costs :] * (force > 0)).max(1, initial=0) > _BLURRED * force.max(1, initial=0)
     if (blurred := blurred & (STATUSES[answers.lines["exit"][best]] == Status.CONVERGED)).any():
-        answers.duals["multiplier"][best] = Optimality(answers, answers.posed.objective, tol).corrected_multipliers(
+        answers.duals["multiplier"][best] = Optimality(answers, answers.inputs.objective, tol).corrected_multipliers(
             blurred
         )
 
 
 def differentiable_result(answers: Answers, args: Sequence[Any], tol: float) -> Result:
     """The result, with gradients to whatever requires them in the user's `args`, the closures or the bounds."""
-    result, posed = answers.result(), answers.posed
-    objective, terms, batch = posed.objective, posed.terms, posed.objective.batch
+    result, inputs = answers.result(), answers.inputs
+    objective, terms, batch = inputs.objective, inputs.terms, inputs.objective.batch
     tracked = [isinstance(arg, Tensor) and arg.requires_grad for arg in args]
     bounds = terms is not None and (terms.lower.requires_grad or terms.upper.requires_grad)
     if not (isinstance(result.fun, Tensor) and (any(tracked) or bounds or answers.closure_is_tracked)):

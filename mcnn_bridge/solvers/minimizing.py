@@ -18,10 +18,10 @@ from .batch import with_starts
 from .confirming import Care
 from .conjugate_gradient import ConjugateGradient
 from .implicit import correct_multipliers, differentiable_result
+from .inputs import Inputs, read_inputs, require_invariant
 from .lbfgs import LBFGS
 from .method import Method
 from .objective import UserFunction
-from .posing import Posed, pose, require_invariant
 from .result import Result
 from .running import Run
 from .steepest_descent import SteepestDescent
@@ -126,8 +126,10 @@ def minimize(
     largest = isinstance(cost, _Costs)
     cost = cost.function if isinstance(cost, _Costs) else cost
 
-    def posed() -> tuple[Posed, Stacks]:
-        found = pose(cost, x0, manifold, args, grad, hessp, preconditioner, constraints=constraints, minimax=largest)
+    def read() -> tuple[Inputs, Stacks]:
+        found = read_inputs(
+            cost, x0, manifold, args, grad, hessp, preconditioner, constraints=constraints, minimax=largest
+        )
         require_invariant(found)
         return found, with_starts(found, starts, as_generator(generator, found.points[0].device))
 
@@ -138,16 +140,16 @@ def minimize(
         )
     tracking = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.no_grad(), full_precision(), np.errstate(all="ignore"):
-        problems, points = posed()
-        if tracking and problems.objective.on_arrays and any(getattr(arg, "requires_grad", False) for arg in args):
+        inputs, points = read()
+        if tracking and inputs.objective.on_arrays and any(getattr(arg, "requires_grad", False) for arg in args):
             raise TypeError("args require a gradient, which a NumPy cost cannot give; detach them, or use torch")
         like = tuple(x0) if isinstance(manifold, tuple | list) else x0
-        default = 0.0 if gtol is not None else TOLERANCES[problems.precision]
+        default = 0.0 if gtol is not None else TOLERANCES[inputs.precision]
         rules = {"tol": default if tol is None else tol, "gtol": -1 if gtol is None else gtol, "max_iter": max_iter}
         care = Care.NONE if not confirm else Care.OWN_TOLERANCE if tol or gtol else Care.FULL
-        run = Run(problems, starts, like, method, rules, deadline, callback, progress, care)
-        answers, accuracy = run.solve(points, lambda: posed()[1]), tol or TOLERANCES[problems.precision]
-        if problems.terms:
+        run = Run(inputs, starts, like, method, rules, deadline, callback, progress, care)
+        answers, accuracy = run.solve(points, lambda: read()[1]), tol or TOLERANCES[inputs.precision]
+        if inputs.terms:
             correct_multipliers(answers, accuracy)
         return differentiable_result(answers, args, accuracy) if tracking else answers.result()
 

@@ -17,7 +17,7 @@ from .objective import Objective, UserFunction, checked_derivatives, real_value,
 
 
 def in_numpy(objective: Objective, points: Stacks) -> tuple[Objective, Tensor]:
-    """`Objective.surveyed`, with arrays passed to the functions. It raises unless each takes and returns arrays."""
+    """`Objective.profiled`, with arrays passed to the functions. It raises unless each takes and returns arrays."""
     factors, wrapped, results = objective.product.unstack(points), {}, {}
     with warnings.catch_warnings():
         # A function that is written in torch may complain before it fails.

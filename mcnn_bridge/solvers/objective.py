@@ -15,7 +15,7 @@ from .._torch import gradients
 from ..manifolds import Product, Stacks
 from .isolation import isolated
 from .merit import Merit
-from .survey import Habits, Survey, reaches_other_leaves
+from .profiling import Profile, Profiler, reaches_other_leaves
 from .thin_products import ThinProducts
 
 UserFunction = Callable[..., Any]
@@ -68,7 +68,7 @@ class Objective:
     on_arrays: bool = False
     #: For one such problem on the CPU: its value and gradient at a row.
     on_row: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
-    habits: Habits = dataclasses.field(default_factory=Habits)
+    profile: Profile = dataclasses.field(default_factory=Profile)
     #: What makes the calls of the cost, for an objective that is used on another thread.
     on_caller: Callable[[Callable[[], Any]], Any] | None = None
 
@@ -78,7 +78,7 @@ class Objective:
 
     @property
     def has_thin_products(self) -> bool:
-        return self.habits.worth * math.prod(self.batch) >= 1
+        return self.profile.worth * math.prod(self.batch) >= 1
 
     def select(self, chosen: np.ndarray) -> "Objective":
         """The chosen problems, along the first of the batch's axes."""
@@ -111,15 +111,15 @@ class Objective:
             stacks = [x.unflatten(0, self.batch) for x in stacks]
         return self.product.unstack(stacks)
 
-    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True, survey: Survey | None = None) -> Any:
+    def _call(self, function: UserFunction, *given: Stacks, copy: bool = True, profiler: Profiler | None = None) -> Any:
         def arguments() -> list[Any]:
             copies = [[x.clone() for x in stacks] for stacks in given] if copy else given
             return [*(factor for stacks in copies for factor in self._factors(stacks)), *self.args]
 
-        if survey is not None or self.has_thin_products:
-            function = _within(survey or ThinProducts(), function)
+        if profiler is not None or self.has_thin_products:
+            function = _within(profiler or ThinProducts(), function)
         if self.on_caller is None:
-            return isolated(function, arguments, survey is not None)
+            return isolated(function, arguments, profiler is not None)
         return self.on_caller(lambda: isolated(function, arguments, False))
 
     def value(self, points: Stacks) -> Tensor:
@@ -130,21 +130,21 @@ class Objective:
         """`value`, with a row for each problem."""
         return self.value(points).reshape(math.prod(self.batch), -1)
 
-    def surveyed(self, points: Stacks) -> tuple["Objective", Tensor]:
-        """The first call: this objective with its habits, and `value`."""
-        value, _ = self._value(points, survey := Survey())
+    def profiled(self, points: Stacks) -> tuple["Objective", Tensor]:
+        """The first call: this objective with its profile, and `value`."""
+        value, _ = self._value(points, profiler := Profiler())
         count = value.shape[: value.dim() - self.vector].numel()
-        return dataclasses.replace(self, habits=survey.habits(value, count)), value.detach().clone()
+        return dataclasses.replace(self, profile=profiler.profile(value, count)), value.detach().clone()
 
     def inspected(self, points: Stacks) -> tuple[Tensor, bool]:
         """`terms`, and whether the cost's closure holds anything that requires their gradient."""
         value, leaves = self._value(points, None)
         return value.detach().reshape(math.prod(self.batch), -1).clone(), reaches_other_leaves(value, leaves)
 
-    def _value(self, points: Stacks, survey: Survey | None) -> tuple[Tensor, Stacks]:
+    def _value(self, points: Stacks, profiler: Profiler | None) -> tuple[Tensor, Stacks]:
         with torch.enable_grad():
             given = points if self.grad else _leaves(points)
-            result = self._call(self.cost, given, copy=bool(self.grad), survey=survey)
+            result = self._call(self.cost, given, copy=bool(self.grad), profiler=profiler)
         return real_value(value_and_gradient(result)[0] if self.grad is True else result), given
 
     def graph(self, points: Stacks) -> tuple[Stacks, Tensor]:

@@ -26,10 +26,10 @@ from .duals import cost_span, merit_of
 from .minres import minres
 from .objective import Objective, pull_back
 from .problem import Problem
+from .profiling import PRIVATE, nodes
 from .result import OUTCOMES, STATUSES, Status
 from .rows import Row, beside, dot, finite, library, on_host, where
 from .space import Space
-from .survey import PRIVATE, nodes
 
 # At a point that is this many times nearer to stationary, the curvature along a symmetry is about as small.
 _FLAT = 30
@@ -42,17 +42,17 @@ class Optimality:
     """The conditions as functions of the data, at each problem's best start. `tracked` has the data's graphs."""
 
     def __init__(self, answers: Answers, tracked: Objective, tol: float) -> None:
-        posed, best = answers.posed, answers.best()
+        inputs, best = answers.inputs, answers.best()
         self.exits, self.duals, self.costs = answers.lines["exit"][best], answers.duals[best], answers.costs
-        self.tol, self.batch, points = tol, posed.objective.batch, answers.points_of(best)
-        self.space = space = Space(posed.objective.product, bool(self.batch), points[0])
-        merit = merit_of(self.duals, self.costs, space.device) if posed.terms else None
+        self.tol, self.batch, points = tol, inputs.objective.batch, answers.points_of(best)
+        self.space = space = Space(inputs.objective.product, bool(self.batch), points[0])
+        merit = merit_of(self.duals, self.costs, space.device) if inputs.terms else None
         # Only its scale is used later: by then the cost's closure may hold other data.
-        self.problem = Problem.at(posed.objective, space, points, merit)
+        self.problem = Problem.at(inputs.objective, space, points, merit)
         scaling.start_scale(self.problem, answers.largest[best])
         scaling.equilibrate(self.problem)
 
-        multipliers = self.duals["multiplier"] if posed.terms else np.ones((len(best), 1))
+        multipliers = self.duals["multiplier"] if inputs.terms else np.ones((len(best), 1))
         self.active = (multipliers := finite(multipliers)) != 0
         tracked, points = _without_failures(tracked, points, STATUSES[self.exits] == Status.CONVERGED)
         self.leaves, terms = for_autograd(tracked).graph(points)
@@ -67,10 +67,10 @@ class Optimality:
                 self.fault = str(error)
             if any(node.name() == "torch::autograd::Error" for node in nodes(*self.egrads)):
                 self.fault, self.egrads = "a function in it is once_differentiable", []
-            if posed.terms:
+            if inputs.terms:
                 self.active |= self.duals["lower"] == self.duals["upper"]
                 active, weights = torch.as_tensor(self.active, device=space.device), self.weights[:, self.costs :]
-                bounds = torch.where(weights < 0, posed.terms.lower, posed.terms.upper).where(
+                bounds = torch.where(weights < 0, inputs.terms.lower, inputs.terms.upper).where(
                     active[:, self.costs :], 0
                 )
                 terms = terms - torch.nn.functional.pad(bounds, (self.costs, 0)).to(terms.dtype)

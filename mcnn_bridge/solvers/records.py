@@ -82,8 +82,8 @@ RECORD = np.dtype(
         ("nit", int),
         ("nfev", int),
         ("trials", int),
-        ("softest", float),  # the least recent curvature along a step
-        ("stiffest", float),  # the largest
+        ("min_curvature", float),  # the least recent curvature along a step
+        ("max_curvature", float),  # the largest
         ("unit", float),  # ⟨x, P⁻¹x⟩: the change of cost over the size of the point
         ("eps", float),  # the relative rounding of the point and of the cost
         ("floor", float),  # the residual that rounding explains
@@ -114,7 +114,7 @@ RECORD = np.dtype(
         ("doubted_cost", float),  # the cost before the last second descent
         ("stalls", int),  # the rounds that ended far from stationary
         ("shrunk", bool),  # whether the point is much smaller than its size, and the terms show it
-        ("posed_at", int),  # the trials before this round
+        ("round_start", int),  # the trials before this round
         ("pace", int),
         ("held", bool),  # whether a constraint has ever been active
         ("share", float),  # of the way from the start to the true bounds

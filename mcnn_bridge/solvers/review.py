@@ -19,15 +19,15 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     """Let each exit stand, or set it to RUNNING for another stage. `before` is the records at this one's start."""
     records, exits = problem.records, problem.records["exit"]
     stalled = exits == Exit.NO_PROGRESS
-    gain = before["cost"] - records["cost"]
-    records["measured"] &= gain <= _NEAR**2 * records["noise"]
+    decrease = before["cost"] - records["cost"]
+    records["measured"] &= decrease <= _NEAR**2 * records["noise"]
     scaling.estimate_rounding(problem)
 
     # A verdict holds only if the scale that it was reached in still does.
     growth = scaling.sizes(problem) / problem.scale.sizes
     rounded = exits == Exit.ROUNDING
-    fallen = (records["bar"] == np.inf) & (abs(records["cost"]) < np.minimum(gain, records["unit"] / _NEAR))
-    softer = fallen | (rounded & (records["softest"] < 1 / _NEAR))
+    fallen = (records["bar"] == np.inf) & (abs(records["cost"]) < np.minimum(decrease, records["unit"] / _NEAR))
+    softer = fallen | (rounded & (records["min_curvature"] < 1 / _NEAR))
     stale = (rounded | (exits == Exit.TOLERANCE)) & (((growth > _STALE) | (growth < 1 / _STALE)).any(-1) | softer)
     stale &= (records["grad_norm"] > records["gtol"]) & (records["trials"] > before["trials"])
     exits[stale | (rounded & (records["residual"] > _STALE * records["floor"]))] = Exit.RUNNING
@@ -36,7 +36,7 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     problem.on_some(exits == Exit.JITTER, scaling.measure_rounding)
     problem.on_some(exits == Exit.CHECKPOINT, _at_checkpoint, method)
     problem.on_some(stalled, _after_stall)
-    hopeful = ~before["failed"] | (gain > rounding(records))
+    hopeful = ~before["failed"] | (decrease > rounding(records))
     again = (exits == Exit.CHECKPOINT) | (exits == Exit.JITTER) | ((exits == Exit.NO_PROGRESS) & hopeful)
     exits[again] = Exit.RUNNING
 
@@ -57,9 +57,11 @@ def _at_checkpoint(problem: Problem, method: Method) -> None:
 def _recalibrate(problem: Problem) -> None:
     """Measure the scale again. The least curvature is remembered, since one probe would not find it."""
     records = problem.records
-    softest, factors = records["softest"].copy(), problem.scale.factors
+    min_curvature, factors = records["min_curvature"].copy(), problem.scale.factors
     scaling.calibrate(problem)
-    records["softest"] = np.fmin(records["softest"], softest * (problem.scale.factors / factors).max(-1))
+    records["min_curvature"] = np.fmin(
+        records["min_curvature"], min_curvature * (problem.scale.factors / factors).max(-1)
+    )
 
 
 def _after_stall(problem: Problem) -> None:
@@ -68,5 +70,5 @@ def _after_stall(problem: Problem) -> None:
     _recalibrate(problem)
     problem.on_some(~records["equilibrated"], scaling.equilibrate)
     scaling.measure_rounding(problem)
-    near = records["residual"] <= _NEAR * np.maximum(records["floor"], records["tol"] * records["softest"])
+    near = records["residual"] <= _NEAR * np.maximum(records["floor"], records["tol"] * records["min_curvature"])
     records["exit"] = np.where(scaling.has_kink(problem), Exit.KINK, np.where(near, Exit.ROUNDING, Exit.NO_PROGRESS))

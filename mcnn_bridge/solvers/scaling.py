@@ -90,7 +90,7 @@ def floor_at_origin(problem: Problem) -> np.ndarray:
 def calibrate(problem: Problem) -> None:
     """Measure each factor's curvature along a random direction, and set the scale from it."""
     space, here, records = problem.space, problem.here, problem.records
-    size, slope = sizes(problem), steepness(problem, here.gradient, here.vector)
+    size, grad_norm = sizes(problem), steepness(problem, here.gradient, here.vector)
     records["eps"] = max(space.eps, np.finfo(on_host(here.value[:0]).dtype).eps)
     if not space.euclidean:
         # In a stretched metric, rounding the entries can be a long step.
@@ -105,10 +105,10 @@ def calibrate(problem: Problem) -> None:
         curvature += finite(change / reach) * (turns == turn)
 
     # At the origin of a flat space, Newton's step is the only length there is.
-    size = np.where(size > 0, size, finite(slope / curvature))
+    size = np.where(size > 0, size, finite(grad_norm / curvature))
     size = np.where(size > 0, size, 1)
-    factors = finite(1 / np.fmax(curvature, slope / size), 1.0)
-    records["softest"], records["stiffest"] = (curvature * factors).min(-1), 1
+    factors = finite(1 / np.fmax(curvature, grad_norm / size), 1.0)
+    records["min_curvature"], records["max_curvature"] = (curvature * factors).min(-1), 1
     records["measured"] = False
     set_scale(problem, factors, size)
 

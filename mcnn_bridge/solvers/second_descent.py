@@ -80,17 +80,17 @@ def _try_other_phases(problem: Problem, axis: int | None) -> None:
     space, records, point = problem.space, problem.records, problem.here.point
     turned = space.aligned(point, space.noise(point, 0), axis)
     other = problem.probe(space.pack(space.product.projx(space.unpack(turned))))
-    slope = np.sqrt(records["decrement"] * records["unit"])
-    same = abs(on_host(other.value) - records["cost"]) <= rounding(records) + 4 * records["eps"] * slope
+    first_order = np.sqrt(records["decrement"] * records["unit"])
+    same = abs(on_host(other.value) - records["cost"]) <= rounding(records) + 4 * records["eps"] * first_order
     records["phase_free"] = same & has_returned(problem, other.point - turned)
 
 
 def _margin(first: np.ndarray, last: np.ndarray) -> np.ndarray:
     """The difference between the costs of two descents that rounding and the tolerance explain."""
-    left = finite((first["decrement"] + last["decrement"]) / first["softest"], np.inf)
+    left = finite((first["decrement"] + last["decrement"]) / first["min_curvature"], np.inf)
     allowed = np.where(
         meets_gtol(first),
-        finite(first["decrement"] / first["softest"]),
-        first["tol"] ** 2 * first["softest"] * first["unit"],
+        finite(first["decrement"] / first["min_curvature"]),
+        first["tol"] ** 2 * first["min_curvature"] * first["unit"],
     )
     return 4 * (first["noise"] + 2 * first["eps"] * abs(first["cost"])) + _DOUBT * np.minimum(left, allowed)

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Stacks
+from .inputs import Inputs
 from .merit import Merit
 from .objective import Evaluation, Objective
-from .posing import Posed
 from .rows import put, take
 from .space import Space
 
 
-def generic_points(posed: Posed) -> Stacks:
+def generic_points(inputs: Inputs) -> Stacks:
     """Points near the start that differ from problem to problem. At zeros or ones, whole terms of a cost can vanish."""
-    if not any(torch.equal(x[0], x[-1]) for x in posed.points):
-        return posed.points
-    return _moved(posed.objective, posed.points, 0)
+    if not any(torch.equal(x[0], x[-1]) for x in inputs.points):
+        return inputs.points
+    return _moved(inputs.objective, inputs.points, 0)
 
 
 def _moved(objective: Objective, points: Stacks, number: int) -> Stacks:
@@ -62,14 +62,14 @@ def follows_its_problems(objective: Objective, points: Stacks, value: Tensor) ->
     return True
 
 
-def survives_other_calls(posed: Posed) -> bool:
+def survives_other_calls(inputs: Inputs) -> bool:
     """Whether a backward pass is the same after other problems have been evaluated. A reused buffer fails this."""
-    count, objective = posed.size, posed.objective
+    count, objective = inputs.size, inputs.objective
 
     def part(start: int) -> tuple[Objective, Stacks]:
         chosen = np.unique(np.linspace(start, count - 2 + start, 5).astype(int))
         some = dataclasses.replace(objective.select(chosen), product=objective.product.select(count, chosen))
-        return some, _moved(some, take(list(posed.points), chosen), start)
+        return some, _moved(some, take(list(inputs.points), chosen), start)
 
     (ours, points), (other, elsewhere) = part(0), part(1)
     try:

@@ -37,7 +37,7 @@ def require_tolerance(tol: float | None) -> None:
 
 @rule_part
 def _is_hidden(p: Any, trial: Any) -> bool:
-    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.stiffest * p.unit)) + 4 * p.noise
+    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.max_curvature * p.unit)) + 4 * p.noise
     return abs(trial.cost - p.cost) <= noise
 
 
@@ -59,16 +59,16 @@ def _exit(p: Any) -> int:
     tol = min(p.tol, _LOOSEST_SECOND_TOL) if second else p.tol
     if not math.isfinite(p.cost + p.residual):
         return Exit.NOT_FINITE.value
-    if tol < _AT_ROUNDING * p.eps and p.decrement > _VISIBLE * p.eps * abs(p.cost) * p.softest:
+    if tol < _AT_ROUNDING * p.eps and p.decrement > _VISIBLE * p.eps * abs(p.cost) * p.min_curvature:
         # The cost is small enough to show the last digit of the point, so that digit is worth a step.
         tol = 0.0
     if (
-        p.residual <= tol * min(p.softest, 1.0)
+        p.residual <= tol * min(p.min_curvature, 1.0)
         or p.residual * p.unit <= p.goal
         or (p.grad_norm <= p.gtol and not second)
     ):
         return Exit.TOLERANCE.value
-    if second and p.residual <= _SECOND_TOL * p.softest and p.decrement <= p.softest * p.eps * abs(p.cost):
+    if second and p.residual <= _SECOND_TOL * p.min_curvature and p.decrement <= p.min_curvature * p.eps * abs(p.cost):
         return Exit.TOLERANCE.value
     if p.residual <= p.floor and not p.strict:
         return Exit.ROUNDING.value
@@ -114,8 +114,8 @@ def advance(records: Any, trials: Any, orders: Any) -> int:
 def _move(p: Any, trial: Any) -> None:
     curvature = abs(trial.end_slope - trial.slope) / trial.length
     if math.isfinite(curvature):
-        p.softest = min(curvature, max(_FORGET_SOFT * p.softest, p.eps * curvature))
-        p.stiffest = max(curvature, _FORGET_STIFF * p.stiffest)
+        p.min_curvature = min(curvature, max(_FORGET_SOFT * p.min_curvature, p.eps * curvature))
+        p.max_curvature = max(curvature, _FORGET_STIFF * p.max_curvature)
     p.cost, p.grad_norm, p.decrement, p.residual = trial.cost, trial.grad_norm, trial.decrement, trial.residual
     if p.cost < p.bar and p.nit < p.max_iter:
         p.nit, p.bar = p.nit + 1, math.inf

@@ -58,7 +58,7 @@ class TrustRegions(Method):
         radius = where(beside(gradient, records["trials"][:, None]) > 0, radius * 100, radius)
         # No model is solved much further than the tolerance asks.
         goal = np.maximum(
-            records["tol"] * records["softest"] / 10, records["floor"] / np.where(records["strict"], 100, 1)
+            records["tol"] * records["min_curvature"] / 10, records["floor"] / np.where(records["strict"], 100, 1)
         )
         return self._solved(problem, radius, beside(gradient, goal[:, None]))
 

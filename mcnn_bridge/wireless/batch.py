@@ -17,9 +17,9 @@ from ..solvers import with_gradient_of, without_derivative
 _PART_ENTRIES, _DEVICE_PART_ENTRIES = 1 << 21, 1 << 25
 _ONLY_THE_RATE = (
     'Of a design only the rate has a derivative, and of a hybrid one only with method="rate"; '
-    "detach its other parts to hold them fixed, or pose the problem to minimize, whose x has one"
+    "detach its other parts to hold them fixed, or give the problem to minimize, whose x has one"
 )
-_ONLY_THE_FIRST = "The rate of a design has only a first derivative; for a second, pose the problem to minimize"
+_ONLY_THE_FIRST = "The rate of a design has only a first derivative; for a second, give the problem to minimize"
 
 
 class Batch:

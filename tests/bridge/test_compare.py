@@ -11,15 +11,15 @@ import pytest
 import mcnn_bridge as mcnn
 from mcnn_bridge._kernels import Frames
 from mcnn_bridge.bridge import CATALOGUE, Outcome, build_problem, compare, load_reports, save_reports
-from mcnn_bridge.bridge.contenders import CONTENDERS, Contender, Trace
 from mcnn_bridge.bridge.recipe import Recipe, from_recipe
+from mcnn_bridge.bridge.solvers import SOLVERS, Solver, Trace
 
 pytestmark = pytest.mark.cpu_only
-FEW = [each for each in CONTENDERS if each.name in ("ManifoldSGD", "TrustRegions")]
+FEW = [each for each in SOLVERS if each.name in ("ManifoldSGD", "TrustRegions")]
 
 
 @dataclasses.dataclass(frozen=True)
-class Answers(Contender):
+class Answers(Solver):
     point: complex
 
     def solve(self, problem, scales):
@@ -98,8 +98,8 @@ def two_wells():
         "off": 1.1,
         "lost": math.nan,
     }
-    contenders = [Answers("mcnn_bridge", name, complex(point)) for name, point in answers.items()]
-    return compare(from_recipe("two wells", recipe, seed=0), [*contenders, FEW[-1]])
+    solvers = [Answers("mcnn_bridge", name, complex(point)) for name, point in answers.items()]
+    return compare(from_recipe("two wells", recipe, seed=0), [*solvers, FEW[-1]])
 
 
 def test_another_minimum_is_told_from_a_failure_to_converge():

@@ -17,12 +17,12 @@ pytestmark = pytest.mark.cpu_only
 
 
 @pytest.fixture(autouse=True)
-def few_contenders(monkeypatch, request):
+def few_solvers(monkeypatch, request):
     """The optimizers take most of the time, and one test has them all."""
     kept = ("minimize lbfgs", "minimize trust-regions", "SteepestDescent", "ConjugateGradient", "TrustRegions")
-    few = [each for each in mcnn.bridge.contenders.CONTENDERS if each.name in kept]
+    few = [each for each in mcnn.bridge.solvers.SOLVERS if each.name in kept]
     for module in () if "backend" in request.fixturenames else ("crosschecking", "user_problem"):
-        monkeypatch.setattr(f"mcnn_bridge.bridge.{module}.CONTENDERS", few)
+        monkeypatch.setattr(f"mcnn_bridge.bridge.{module}.SOLVERS", few)
 
 
 def runs(report):

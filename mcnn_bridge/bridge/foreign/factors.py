@@ -94,7 +94,7 @@ class Factor:
         """`egrad` is ours, and `ehess` is the user's, applied to the `embedded` vector."""
         return ehess
 
-    def bending(self, x: Array, egrad: Array) -> Callable[[Array], Array]:
+    def geometric_term(self, x: Array, egrad: Array) -> Callable[[Array], Array]:
         """What the Euclidean Hessian has beyond the Riemannian one, as a covector."""
         convert = self.manifold.hessian_map(at := as_tensor(x, "x"), as_tensor(np.asarray(egrad, x.dtype), "egrad"))
         return lambda u: self._call(lambda u: -self.manifold.lower(at, convert(u, 0 * u)), u)
@@ -184,7 +184,7 @@ class FixedRank(Factor):
     def egrad(self, x: Array, point: Any, egrad: Any) -> Array:
         return self.covector(x, point, self.original.euclidean_to_riemannian_gradient(point, egrad))
 
-    def bending(self, x: Array, egrad: Array) -> Callable[[Array], Array]:
+    def geometric_term(self, x: Array, egrad: Array) -> Callable[[Array], Array]:
         u, _, vt = point = self.release(x)
         (left, right), (by_left, by_right) = self._parts(x), self._parts(egrad)
         # Z vtᵀ and Zᵀ u, from Z R and Zᵀ L.

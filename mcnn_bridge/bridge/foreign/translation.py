@@ -117,22 +117,25 @@ class Translation:
         if self._gradient == "riemannian_gradient":
             egrads = self._each("egrad", x, points, self._backend.value_and_gradient(points)[1])
         # The solver bends the Hessian by the gradient that it has, which may lack the normal part.
-        bendings = self._each("bending", x, map(np.subtract, used, egrads))
+        geometric_terms = self._each("geometric_term", x, map(np.subtract, used, egrads))
 
         def product(vectors: Arrays) -> Arrays:
             images = self._each("ehess", points, egrads, theirs(self._each("embedded", points, vectors)), vectors)
-            return [each + bend(u) for each, bend, u in zip(images, bendings, vectors, strict=True)]
+            return [each + term(u) for each, term, u in zip(images, geometric_terms, vectors, strict=True)]
 
         return product
 
     def _from_riemannian_hessian(self, x: Arrays) -> Callable[[Arrays], Arrays]:
-        points, bendings = self._each("release", x), self._each("bending", x, self.value_and_gradient(*x)[1])
+        points, geometric_terms = (
+            self._each("release", x),
+            self._each("geometric_term", x, self.value_and_gradient(*x)[1]),
+        )
 
         def product(vectors: Arrays) -> Arrays:
             tangents = self._flat(self._each("tangent", x, points, vectors))
             images = listed(self.given["riemannian_hessian"](*self._flat(points), *tangents))
             covectors = self._each("covector", x, points, self._grouped(images, "riemannian_hessian"))
-            return [each + bend(u) for each, bend, u in zip(covectors, bendings, vectors, strict=True)]
+            return [each + term(u) for each, term, u in zip(covectors, geometric_terms, vectors, strict=True)]
 
         return product
 

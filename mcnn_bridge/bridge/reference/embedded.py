@@ -162,8 +162,8 @@ class Stiefel(Submanifold):
     def euclidean_to_riemannian_hessian(
         self, point: Array, euclidean_gradient: Array, euclidean_hessian: Array, tangent_vector: Array
     ) -> Array:
-        bending = self._times_hermitian_part(tangent_vector, point, euclidean_gradient)
-        return self.projection(point, euclidean_hessian - bending)
+        geometric_term = self._times_hermitian_part(tangent_vector, point, euclidean_gradient)
+        return self.projection(point, euclidean_hessian - geometric_term)
 
     def exp(self, point: Array, tangent_vector: Array) -> Array:
         # The n×n form of the geodesic, where the torch side uses the 2p×2p one.

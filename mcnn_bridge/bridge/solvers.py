@@ -31,7 +31,7 @@ class Scales(NamedTuple):
     """The problem's units, from which rates and stopping rules are set."""
 
     #: The gradient norm at which to stop.
-    slope: float
+    gtol: float
     #: The largest curvature.
     curvature: float
     #: The size of one entry of a point.
@@ -60,7 +60,7 @@ class Trace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contender(abc.ABC):
+class Solver(abc.ABC):
     family: str
     name: str
     tolerance: float = field(default=TOLERANCE, kw_only=True)
@@ -74,14 +74,14 @@ class Contender(abc.ABC):
 
 
 @dataclass(frozen=True)
-class Classical(Contender):
+class Classical(Solver):
     """One of pymanopt's solvers."""
 
     def solve(self, problem: Problem, scales: Scales) -> Trace:
-        return solve_classically(self.name, problem, problem.start, scales.slope)
+        return solve_classically(self.name, problem, problem.start, scales.gtol)
 
 
-def solve_classically(name: str, problem: Problem, start: Points, slope: float) -> Trace:
+def solve_classically(name: str, problem: Problem, start: Points, gtol: float) -> Trace:
     reference, count = problem.reference, len(start)
     latest: tuple[Any, Any] = [None] * count, None
 
@@ -98,11 +98,11 @@ def solve_classically(name: str, problem: Problem, start: Points, slope: float) 
         gradient,
         lambda *arrays: reference.euclidean_hessian(arrays[:count], arrays[count:]),
     )
-    visited = visits(name, remembering, list(start), slope)
+    visited = visits(name, remembering, list(start), gtol)
     return Trace(visited[-1][0], [value for _, value in visited])
 
 
-def visits(name: str, problem: pymanopt.Problem, start: Any, slope: float) -> list[tuple[Any, float]]:
+def visits(name: str, problem: pymanopt.Problem, start: Any, gtol: float) -> list[tuple[Any, float]]:
     """The start and each point that one of pymanopt's solvers accepts, with its cost."""
     visited: list[tuple[Any, float]] = []
 
@@ -114,8 +114,8 @@ def visits(name: str, problem: pymanopt.Problem, start: Any, slope: float) -> li
 
     watched = copy.copy(problem)
     watched._riemannian_gradient = gradient
-    solver = getattr(pymanopt.optimizers, name)(max_iterations=_STEPS, min_gradient_norm=slope, verbosity=0)
-    if problem.manifold.norm(start, gradient(start)) > slope:
+    solver = getattr(pymanopt.optimizers, name)(max_iterations=_STEPS, min_gradient_norm=gtol, verbosity=0)
+    if problem.manifold.norm(start, gradient(start)) > gtol:
         # Past convergence, conjugate gradient divides zero by zero. The last point that it accepted stands.
         with np.errstate(all="ignore"), contextlib.suppress(ZeroDivisionError, np.linalg.LinAlgError):
             solver.run(watched, initial_point=start)
@@ -123,7 +123,7 @@ def visits(name: str, problem: pymanopt.Problem, start: Any, slope: float) -> li
 
 
 @dataclass(frozen=True)
-class Minimizer(Contender):
+class Minimizer(Solver):
     """One method of `minimize`, with its default settings."""
 
     method: str
@@ -137,7 +137,7 @@ class Minimizer(Contender):
 
 
 @dataclass(frozen=True)
-class Stepper(Contender):
+class Stepper(Solver):
     """A torch optimizer, from our package or from geoopt."""
 
     build: Callable[[list[Tensor], Scales], torch.optim.Optimizer]
@@ -152,7 +152,7 @@ class Stepper(Contender):
         ]
         optimizer, costs = self.build(list(points), scales), []
         # The gap goes as the square of the gradient.
-        enough = scales.slope * math.sqrt(self.tolerance / TOLERANCE)
+        enough = scales.gtol * math.sqrt(self.tolerance / TOLERANCE)
 
         def closure() -> float:
             optimizer.zero_grad()
@@ -162,7 +162,7 @@ class Stepper(Contender):
 
         for step in range(self.steps + 1):
             costs.append(closure())
-            if step == self.steps or (step % _CHECK_EVERY == 0 and not _slope(points) > enough):
+            if step == self.steps or (step % _CHECK_EVERY == 0 and not _grad_norm(points) > enough):
                 break
             if not self._advance(optimizer, closure):
                 break
@@ -189,7 +189,7 @@ class LineSearcher(Stepper):
 
 
 @torch.no_grad()
-def _slope(points: list[Any]) -> float:
+def _grad_norm(points: list[Any]) -> float:
     return sum(float(p.manifold.inner(p, p.manifold.egrad2rgrad(p, p.grad)).sum()) for p in points) ** 0.5
 
 
@@ -221,7 +221,7 @@ def _adaptive(kind: Any, rate: float, relative_rate: float, **options: Any) -> A
             for p in points
         ]
         groups = [{"params": [p], "lr": lr} for p, lr in zip(points, rates, strict=True)]
-        return kind(groups, eps=scales.slope * 1e-3, **options)
+        return kind(groups, eps=scales.gtol * 1e-3, **options)
 
     return build
 
@@ -232,7 +232,7 @@ def _geoopt_adam(points: list[Any], scales: Scales) -> Any:
         return 0.2 * _entry(p, scales) * math.sqrt(math.prod(p.shape[p.dim() - p.manifold.ndim :]))
 
     groups = [{"params": [p], "lr": rate(p)} for p in points]
-    return geoopt.optim.RiemannianAdam(groups, betas=(0.7, 0.999), eps=scales.slope * 1e-3)
+    return geoopt.optim.RiemannianAdam(groups, betas=(0.7, 0.999), eps=scales.gtol * 1e-3)
 
 
 def _line_search(points: list[Tensor], scales: Scales) -> Any:
@@ -241,7 +241,7 @@ def _line_search(points: list[Tensor], scales: Scales) -> Any:
     return geoopt.optim.RiemannianLineSearch(points, line_search_params=limits, cg_method="pr")
 
 
-CONTENDERS: list[Contender] = [
+SOLVERS: list[Solver] = [
     *(Minimizer("mcnn_bridge", f"minimize {method}", method) for method in METHODS),
     Stepper("mcnn_bridge", "ManifoldSGD", _with_momentum(ManifoldSGD)),
     Stepper("mcnn_bridge", "ManifoldAdagrad", _adaptive(ManifoldAdagrad, 1.0, 0.3), tolerance=1e-6),

@@ -14,7 +14,7 @@ from .thin_products import ThinProduct, ThinProducts
 PRIVATE = "_belongs_to_a_solve"
 
 
-class Habits(NamedTuple):
+class Profile(NamedTuple):
     """The numbers are for each problem."""
 
     #: The bytes of the tensors that a call makes.
@@ -25,7 +25,7 @@ class Habits(NamedTuple):
     built_in_backward: bool = False
 
 
-class Survey(ThinProducts):
+class Profiler(ThinProducts):
     """A block that watches a cost."""
 
     def __init__(self) -> None:
@@ -42,11 +42,11 @@ class Survey(ThinProducts):
             self._scratch += result.nbytes
         return result
 
-    def habits(self, value: Tensor, count: int) -> Habits:
+    def profile(self, value: Tensor, count: int) -> Profile:
         """Of the call that returned `value`, for `count` problems."""
         count = max(count, 1)
         built_in = self._unhooked and count > 1 and value.grad_fn is not None and _is_built_in(value)
-        return Habits(self._scratch / count, self.worth / count, built_in)
+        return Profile(self._scratch / count, self.worth / count, built_in)
 
 
 def _memory(tensor: Any) -> int:

@@ -17,7 +17,7 @@ from .objective import Objective, UserFunction
 from .terms import FirstCall, Terms, as_constraints, with_terms
 
 
-class Posed(NamedTuple):
+class Inputs(NamedTuple):
     """The user's problems, with the axes of their batch flattened into one."""
 
     objective: Objective
@@ -37,7 +37,7 @@ class Posed(NamedTuple):
         return math.prod(self.objective.batch)
 
 
-def pose(
+def read_inputs(
     cost: UserFunction,
     x0: Data,
     manifold: Any,
@@ -48,7 +48,7 @@ def pose(
     double: bool = False,
     constraints: Any = (),
     minimax: bool = False,
-) -> Posed:
+) -> Inputs:
     """The problem at the projection of `x0`, in the finest precision of it and `args`, or all in double."""
     if isinstance(manifold, tuple | list):
         if not isinstance(x0, tuple | list) or len(x0) != len(manifold) or not manifold:
@@ -71,7 +71,7 @@ def pose(
     manifolds, tensors = [adapted[id(each)] for each in manifold], [as_tensor(x, "The point").detach() for x in x0]
     args = [_argument(arg, tensors[0].device) for arg in args]
     given = real_precision(*tensors)
-    # Rounding the data to the start's precision would pose another problem.
+    # Rounding the data to the start's precision would make another problem.
     finest = real_precision(torch.empty(0, dtype=given), *(arg for arg in args if isinstance(arg, Tensor)))
     precision = torch.float64 if double else finest
     args = [in_precision(arg, precision) if isinstance(arg, Tensor) and is_inexact(arg) else arg for arg in args]
@@ -98,10 +98,10 @@ def pose(
         points = [x.flatten(0, len(batch) - 1).contiguous() for x in product.stack(factors)]
         objective = dataclasses.replace(objective, product=product, batch=batch)
     if not (constraints or minimax):
-        return Posed(objective, points, value, manifolds, given)
+        return Inputs(objective, points, value, manifolds, given)
     objective, terms = with_terms(objective, value, constraints, first_call)
-    objective, value = objective.surveyed(points)
-    return Posed(objective, points, value, manifolds, given, terms)
+    objective, value = objective.profiled(points)
+    return Inputs(objective, points, value, manifolds, given, terms)
 
 
 def _suited(manifold: Manifold, x: Tensor) -> Tensor:
@@ -143,7 +143,7 @@ def _in_its_library(
 def _first_call(objective: Objective, points: Stacks, promoted: bool) -> tuple[Objective, Tensor]:
     """The cost at the start, and the objective in the form that the cost turns out to need."""
     try:
-        return objective.surveyed(points)
+        return objective.profiled(points)
     except (RuntimeError, TypeError) as error:
         cost = objective.cost
         if "in-place" in str(error).replace("inplace", "in-place") and not isinstance(cost, _OnCopies):
@@ -179,15 +179,15 @@ def _require_batch(batch: tuple[int, ...], manifolds: Sequence[Manifold], factor
             )
 
 
-def require_invariant(posed: Posed) -> None:
+def require_invariant(inputs: Inputs) -> None:
     """Refuse a cost that tells L and R from 2L and R / 2, as a penalty on them does. No step would change that."""
-    objective, points = posed.objective, posed.points
+    objective, points = inputs.objective, inputs.points
     for index, manifold in enumerate(objective.product.manifolds):
         if isinstance(manifold, ComplexFixedRank):
             left, right = manifold.factors(points[index])
             # Powers of two leave the product as it is, to the last bit.
             moved = [*points[:index], torch.cat([2 * left, right / 2], -2), *points[index + 1 :]]
-            value = posed.value.reshape((other := objective.value(moved)).shape)
+            value = inputs.value.reshape((other := objective.value(moved)).shape)
             differs = (other - value).abs() > 1000 * torch.finfo(value.dtype).eps * value.abs()
             # A random cost is reported as one.
             if differs.any() and (objective.value(points) == value)[differs].all():
