@@ -25,10 +25,10 @@ from .duals import (
     violation,
 )
 from .loop import Loop
-from .problem import Problem, choose
+from .problem import Problem
 from .records import Exit
 from .review import FIRST_STAGE
-from .rows import beside, on_host
+from .rows import on_host
 from .stopping import TOLERANCES
 
 # The constants come from sweeps over the problems of comparisons/constrained.py.
@@ -275,9 +275,6 @@ def _has_haven(problem: Problem) -> np.ndarray:
 
 def _nudge(problem: Problem) -> None:
     """A move of 1%, or from the origin a whole one. It is not made if it leaves the cost's domain."""
-    start, share = problem.here, np.where(scaling.lengths(problem, problem.here.point) > 0, 1e-2, 1)
-    near = problem.probe(
-        problem.space.retract(start.point, scaling.random_step(problem, 9, share * problem.scale.sizes))
-    )
-    finite = np.isfinite(on_host(near.value))
-    problem.here = choose(finite, beside(start.point, finite[:, None]) > 0, near, start)
+    share = np.where(scaling.lengths(problem, problem.here.point) > 0, 1e-2, 1)
+    near = scaling.probe_nearby(problem, 9, share * problem.scale.sizes)
+    problem.move_some(np.isfinite(on_host(near.value)), near)

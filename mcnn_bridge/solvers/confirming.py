@@ -13,9 +13,9 @@ import torch
 
 from . import scaling
 from .loop import Loop
-from .problem import Iterate, Problem, choose
+from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol
-from .rows import Row, beside, on_host
+from .rows import Row, on_host
 from .second_descent import RETURNED, descend_again, has_returned
 from .stopping import TOLERANCES
 
@@ -124,15 +124,14 @@ def _is_stationary(problem: Problem) -> np.ndarray:
 
 def _restore(problem: Problem, chosen: np.ndarray, earlier: Iterate) -> None:
     if chosen.any():
-        problem.here = choose(chosen, beside(earlier.gradient, chosen[:, None]) > 0, earlier, problem.here)
+        problem.move_some(chosen, earlier)
         scaling.record_point(problem)
 
 
 def _nudge(problem: Problem) -> None:
     """Move each start at random, if it is so far from stationary that this costs nothing. It breaks any symmetry."""
     records, start = problem.records, problem.here
-    step = scaling.random_step(problem, 1 + _ROUNDS, _REACH * problem.scale.sizes)
-    near = problem.probe(problem.space.retract(start.point, step))
+    near = scaling.probe_nearby(problem, 1 + _ROUNDS, _REACH * problem.scale.sizes)
     records["nudged"] = scaling.residual_between(problem, near, start) < records["residual"] / 2
     records["nudged"] &= (records["max_iter"] > 0) & np.isfinite(on_host(near.value))
     _restore(problem, records["nudged"], near)

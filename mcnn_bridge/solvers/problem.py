@@ -100,6 +100,10 @@ class Problem:
         self.records["nfev"] += 1
         return self.evaluate(point, second_order)
 
+    def move_some(self, chosen: np.ndarray, to: Iterate) -> None:
+        """It uses up `to`."""
+        self.here = choose(chosen, beside(to.point, chosen[:, None]) > 0, to, self.here)
+
     def on_some(self, chosen: np.ndarray, action: Callable[..., object], *extra: Any) -> None:
         """Call `action` with the problems where `chosen` is true, and their part of `extra`, and keep what it does."""
         if chosen.all():

@@ -53,6 +53,11 @@ def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
     return sized(step, length)
 
 
+def probe_nearby(problem: Problem, number: int, length: np.ndarray) -> Iterate:
+    """An evaluation at the end of a `random_step`."""
+    return problem.probe(problem.space.retract(problem.here.point, random_step(problem, number, length)))
+
+
 def start_scale(problem: Problem, largest: np.ndarray | float = 0) -> None:
     """Give new problems their scale."""
     ones = library(problem.here.gradient).ones_like(problem.here.gradient)
@@ -100,7 +105,7 @@ def calibrate(problem: Problem) -> None:
 
     curvature, turns = np.zeros_like(size), np.arange(len(space.widths)) % _PROBES
     for turn in range(turns.max() + 1):
-        near = problem.probe(space.retract(here.point, random_step(problem, 0, reach * (turns == turn))))
+        near = probe_nearby(problem, 0, reach * (turns == turn))
         change = steepness(problem, near.gradient - here.gradient, near.vector - here.vector)
         curvature += finite(change / reach) * (turns == turn)
 
@@ -205,8 +210,7 @@ def measure_rounding(problem: Problem) -> None:
         noise = np.fmax(noise, abs(on_host(near.value) - records["cost"]))
         floor = np.fmax(floor, residual_between(problem, near, here))
         # A small difference of large terms, as an interference is, keeps its rounding error over so short a move.
-        step = random_step(problem, number, problem.space.eps**0.75 * problem.scale.sizes)
-        near = problem.probe(problem.space.retract(x, step))
+        near = probe_nearby(problem, number, problem.space.eps**0.75 * problem.scale.sizes)
         by_slopes = on_host(dot(here.gradient + near.gradient, near.point - x))[:, 0] / 2
         noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - by_slopes))
     records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + floor_at_origin(problem)
