@@ -6,6 +6,7 @@ raises the penalty of each term that lags. The method keeps its memory throughou
 
 import enum
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,6 +62,43 @@ class _Pace(enum.IntEnum):
     #: With the reviews that tell rounding, kinks and stalls.
     PATIENT = enum.auto()
     CONFIRMING = enum.auto()
+
+
+class _Ending(NamedTuple):
+    """How each problem's descent ended."""
+
+    pace: _Pace
+    exits: np.ndarray
+    #: Whether its point meets the user's tolerance, and whether it could go no further.
+    stationary: np.ndarray
+    stalled: np.ndarray
+
+    @classmethod
+    def of(cls, records: np.ndarray, pace: _Pace) -> "_Ending":
+        exits, goal = records["exit"].copy(), records["accuracy"] * np.minimum(records["min_curvature"], 1)
+        # Beside one large entry, a move that is within the tolerance may still gain much of the cost.
+        share = np.where(records["decrement"] <= goal * abs(records["cost"]), 1, 1e-3)
+        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * goal)
+        if pace == _Pace.CONFIRMING:
+            stationary |= exits == Exit.TOLERANCE
+        else:
+            # A round aims far below the tolerance, so it may stall or pause at a point that is good enough.
+            exits[stationary & np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.CHECKPOINT))] = Exit.TOLERANCE
+        stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
+        return cls(pace, exits, stationary, stalled)
+
+    @property
+    def stuck(self) -> np.ndarray:
+        """Stalled even with the reviews."""
+        return self.stalled & (self.pace != _Pace.BRIEF)
+
+
+class _Errors(NamedTuple):
+    #: The next ones.
+    multipliers: np.ndarray
+    #: Each term's error, and the largest of them over its yardstick.
+    each: np.ndarray
+    largest: np.ndarray
 
 
 def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: int, starts: np.ndarray) -> None:
@@ -119,72 +157,74 @@ class _Rounds:
         problem.on_some(on_host((problem.scale.entries != entries).any(-1)), self.anchors.anchor)
 
     def advance(self, problem: Problem, pace: _Pace) -> None:
-        """One descent, and what follows from it."""
+        """One descent, and what follows from it: the end, a second descent, a new anchor, or new multipliers."""
         records = problem.records
         self._descend(problem, pace)
-        exits, accuracy = records["exit"].copy(), records["accuracy"]
-        spent = records["nit"] >= records["budget"]
-        min_curvature = np.minimum(records["min_curvature"], 1)
-        # Beside one large entry, a move that is within the tolerance may still gain much of the cost.
-        share = np.where(records["decrement"] <= accuracy * min_curvature * abs(records["cost"]), 1, 1e-3)
-        stationary = (exits == Exit.ROUNDING) | (records["residual"] <= share * accuracy * min_curvature)
-        stationary |= (pace == _Pace.CONFIRMING) & (exits == Exit.TOLERANCE)
-        stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
-        # A round aims far below the tolerance, so it may stall or pause at a point that is good enough.
-        enough = (
-            np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.CHECKPOINT)) & stationary & (pace != _Pace.CONFIRMING)
-        )
-        exits[enough] = Exit.TOLERANCE
-        stalled &= ~enough
-        far = self.anchors.is_far(problem) | np.isin(exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
-        multipliers, errors, error = self._errors(problem)
-        settled = ~far & (records["share"] == 1) & (error <= accuracy)
-        if (ending := settled & (stationary | stalled) & (pace != _Pace.CONFIRMING)).any():
-            problem.on_some(ending, self.anchors.refine)
-            multipliers, errors, error = self._errors(problem)
-            settled &= error <= accuracy
-        duals = self.duals[records["problem"]]
-        records["held"] |= multipliers[:, self.costs :].any(1)
-        # Where the multipliers are not unique, a second descent may lower the merit and lead back to the same cost.
-        cost, excess = largest_cost(problem, self.costs), self.anchors.excess(problem)
-        records["confirmed"] |= (
-            settled
-            & stationary
-            & (abs(cost - records["doubted_cost"]) <= 4 * accuracy * (abs(multipliers) * duals["yardstick"]).sum(1))
-        )
-        done = settled & ((stationary & records["confirmed"]) | (stalled & (pace != _Pace.BRIEF)))
-        ready = settled & stationary & ~done
-        # Beside a stiff enough penalty any gradient looks small, as a wrong one or a pole would make it.
-        steep = records["residual"] * records["unit"] > _STEEP * cost_span(duals, self.costs)[:, 0]
-        exits[done & stationary & steep] = Exit.UNSETTLED
-        records["stalls"] += (blocked := stalled & steep & ~stationary & (pace == _Pace.PATIENT))
-        done |= blocked & (records["stalls"] > _STALLS)
-        over = ~done & ~ready & (spent | (exits == Exit.MAX_ITER) & (pace == _Pace.CONFIRMING))
+        ending = _Ending.of(records, pace)
+        far = self.anchors.is_far(problem) | np.isin(ending.exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
+        settled, errors = self._settled(problem, ending, ~far & (records["share"] == 1))
+        records["held"] |= errors.multipliers[:, self.costs :].any(1)
+        done, doubted = self._conclusion(problem, ending, settled, errors.multipliers)
+        spent = (records["nit"] >= records["budget"]) | (ending.exits == Exit.MAX_ITER) & (pace == _Pace.CONFIRMING)
+        over = ~done & ~doubted & spent
         if self.loop.interrupted:
-            over, ready = ~done, ready & False
-        records["doubted_cost"][ready] = cost[ready]
-        self.anchors.keep_if_best(problem, ~far & (excess <= accuracy))
-        reached = stationary | (exits == Exit.TOLERANCE) | (stalled & (pace != _Pace.BRIEF))
-        crowded = np.count_nonzero(multipliers[:, : self.costs], 1) > _CROWD
-        cut = (self.costs > 1) & (records["trials"] >= records["round_start"] + _LEVEL_TRIALS) & (error > accuracy)
-        cut &= crowded | ((abs(errors) / duals["span"]).max(1) > _ROUGH)
-        reached = (reached | cut) & ~(far | done | ready | over)
-        slow = stalled | (records["trials"] > records["round_start"] + _BRIEF_TRIALS)
-        records["pace"] = np.select([ready, slow & ~reached & ~far], [_Pace.CONFIRMING, _Pace.PATIENT], _Pace.BRIEF)
-        records["exit"] = np.select([done, over], [exits, self.loop.interrupted or Exit.MAX_ITER], Exit.RUNNING)
-        self.duals["multiplier"][records["problem"][done | over]] = multipliers[done | over]
+            over, doubted = ~done, doubted & False
+        records["doubted_cost"][doubted] = largest_cost(problem, self.costs)[doubted]
+        excess = self.anchors.excess(problem)
+        self.anchors.keep_if_best(problem, ~far & (excess <= records["accuracy"]))
+
+        cut, crowded = self._cut_short(problem, errors)
+        reached = ending.stationary | (ending.exits == Exit.TOLERANCE) | ending.stuck | cut
+        reached &= ~(far | done | doubted | over)
+        slow = ending.stalled | (records["trials"] > records["round_start"] + _BRIEF_TRIALS)
+        records["pace"] = np.select([doubted, slow & ~reached & ~far], [_Pace.CONFIRMING, _Pace.PATIENT], _Pace.BRIEF)
+        records["exit"] = np.select([done, over], [ending.exits, self.loop.interrupted or Exit.MAX_ITER], Exit.RUNNING)
+        self.duals["multiplier"][records["problem"][done | over]] = errors.multipliers[done | over]
 
         far &= ~(over | done)
-        problem.on_some(reached, self._update, multipliers, errors, cut & crowded)
+        problem.on_some(reached, self._update, errors.multipliers, errors.each, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_go_on)
-        stuck = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
-        records["exit"][over & stuck & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
+        outside = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
+        records["exit"][over & outside & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
-    def _errors(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The next multipliers, the terms' errors, and the largest of those over its yardstick."""
+    def _settled(self, problem: Problem, ending: _Ending, eligible: np.ndarray) -> tuple[np.ndarray, _Errors]:
+        """Whose multipliers have stopped moving. For one that is about to end, that is judged by fresh yardsticks."""
+        errors, accuracy = self._errors(problem), problem.records["accuracy"]
+        settled = eligible & (errors.largest <= accuracy)
+        if (last := settled & (ending.stationary | ending.stalled) & (ending.pace != _Pace.CONFIRMING)).any():
+            problem.on_some(last, self.anchors.refine)
+            errors = self._errors(problem)
+        return settled & (errors.largest <= accuracy), errors
+
+    def _conclusion(
+        self, problem: Problem, ending: _Ending, settled: np.ndarray, multipliers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which problems are done, and which have an answer that needs a second descent."""
+        records, duals = problem.records, self.duals[problem.records["problem"]]
+        answered = settled & ending.stationary
+        # Where the multipliers are not unique, a second descent may lower the merit and lead back to the same cost.
+        margin = 4 * records["accuracy"] * (abs(multipliers) * duals["yardstick"]).sum(1)
+        records["confirmed"] |= answered & (abs(largest_cost(problem, self.costs) - records["doubted_cost"]) <= margin)
+        done = (answered & records["confirmed"]) | (settled & ending.stuck)
+        # Beside a stiff enough penalty any gradient looks small, as a wrong one or a pole would make it.
+        steep = records["residual"] * records["unit"] > _STEEP * cost_span(duals, self.costs)[:, 0]
+        ending.exits[done & ending.stationary & steep] = Exit.UNSETTLED
+        blocked = ending.stalled & steep & ~ending.stationary & (ending.pace == _Pace.PATIENT)
+        records["stalls"] += blocked
+        return done | (blocked & (records["stalls"] > _STALLS)), answered & ~done
+
+    def _cut_short(self, problem: Problem, errors: _Errors) -> tuple[np.ndarray, np.ndarray]:
+        """Whose round under a level has gone on long enough, and who has a crowd of active costs."""
+        records, spans = problem.records, self.duals["span"][problem.records["problem"]]
+        crowded = np.count_nonzero(errors.multipliers[:, : self.costs], 1) > _CROWD
+        long = (self.costs > 1) & (records["trials"] >= records["round_start"] + _LEVEL_TRIALS)
+        rough = (abs(errors.each) / spans).max(1) > _ROUGH
+        return long & (errors.largest > records["accuracy"]) & (crowded | rough), crowded
+
+    def _errors(self, problem: Problem) -> _Errors:
         multipliers, errors = next_multipliers(problem, duals := self.duals[problem.records["problem"]])
-        return multipliers, errors, (abs(errors) / duals["yardstick"]).max(1)
+        return _Errors(multipliers, errors, (abs(errors) / duals["yardstick"]).max(1))
 
     def _descend(self, problem: Problem, pace: _Pace) -> None:
         records, numbers = problem.records, problem.records["problem"]
