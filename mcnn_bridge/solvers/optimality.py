@@ -23,17 +23,14 @@ from . import scaling
 from .answers import Answers
 from .by_hand import for_autograd
 from .duals import cost_span, merit_of
-from .minres import minres
+from .kkt import KKTSystem
 from .objective import Objective, pull_back
 from .problem import Problem
 from .profiling import PRIVATE, nodes
 from .result import OUTCOMES, STATUSES, Status
-from .rows import Row, beside, dot, finite, library, on_host, where
+from .rows import Row, finite, on_host
 from .space import Space
 
-# At a point that is this many times nearer to stationary, the curvature along a symmetry is about as small.
-_FLAT = 30
-_LARGEST_FLAT = 1e-3
 # A gradient that is all rounding may lie along a symmetry, where no number of steps would remove it.
 _MAX_STEPS, _CORRECTING_STEPS = 20_000, 100
 
@@ -95,7 +92,16 @@ class Optimality:
                 "use result.fun alone, or detach x"
             )
         with torch.no_grad(), full_precision(), np.errstate(all="ignore"):
-            return self._move(by_point, by_terms)
+            system = self._system(by_point, by_terms)
+            self.require_converged(system.asked)
+            self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
+            step, multipliers, left = system.solve(self.tol, _MAX_STEPS)
+            self._refuse(np.isnan(left) & system.is_finite, _NO_HESSIAN)
+            self._refuse(system.is_unsolvable(left), _NOT_UNIQUE)
+            if (weak := system.asked[:, None] & self._weakly_active()).any():
+                # The multiplier of such a term has a kink in any case.
+                self._refuse((weak & (self._is_moved(step) | on_host(by_terms != 0))).any(1), _WEAKLY_ACTIVE)
+            return *self.space.unpack(step), multipliers.to(by_terms.dtype)
 
     def corrected_multipliers(self, asked: np.ndarray) -> np.ndarray:
         """After one step of Newton's method on the conditions. None changes its sign."""
@@ -103,72 +109,21 @@ class Optimality:
         if self.fault:
             return old
         kept = torch.as_tensor(asked, device=self.space.device)
-        slopes = [g.detach().where(kept.view([-1, *[1] * (g.dim() - 1)] if self.batch else []), 0) for g in self.egrads]
-        change = on_host(self._move(slopes, torch.zeros_like(self.terms), False)[-1])
-        new = old + change
+        egrads = [g.detach().where(kept.view([-1, *[1] * (g.dim() - 1)] if self.batch else []), 0) for g in self.egrads]
+        new = old + on_host(self._system(egrads, torch.zeros_like(self.terms)).solve(self.tol, _CORRECTING_STEPS)[1])
         sound = ((new * old > 0) | (new == old) | (self.duals["lower"] == self.duals["upper"])) & np.isfinite(new)
         return np.where(asked[:, None] & sound.all(1, keepdims=True), new, old)
 
-    def _move(self, by_point: Stacks, by_terms: Tensor, refusing: bool = True) -> tuple[Tensor, ...]:
-        space, problem, records = self.space, self.problem, self.problem.records
-        point, width, xp = problem.here.point, space.width, library(problem.here.point)
+    def _system(self, by_point: Stacks, by_terms: Tensor) -> KKTSystem:
         # In these units a term couples with the point about as strongly as the point's entries do with each other.
-        units = beside(point, self.active * finite(np.sqrt(records["unit"])[:, None] / self._spans(), 1.0))
-        level = beside(point, np.where(np.arange(units.shape[1]) < self.costs, on_host(units), 0))
-        level = finite(level / abs(level).sum(-1)[:, None])
-        convert = space.product.hessian_map(space.unpack(point), space.unpack(problem.here.egrad))
-        by_entries = problem.preconditioner(problem.here, True)
+        units = self.active * finite(np.sqrt(self.problem.records["unit"])[:, None] / self._spans(), 1.0)
+        return KKTSystem(self.problem, self._second_derivatives, units, self.costs, by_point, by_terms)
 
-        def balanced(part: Row) -> Row:
-            return part - level * finite(dot(level, part) / dot(level, level))
-
-        def as_row(tensor: Tensor) -> Row:
-            return beside(point, tensor.numpy(force=True)) if space.on_cpu else tensor.detach().to(point.dtype)
-
-        def multiply(row: Row) -> Row:
-            vectors = space.unpack(space.project(point, row[:, :width] * 1))
-            outputs, changes = [*self.egrads], [*vectors]
-            if self.terms.shape[1] > 1:
-                outputs.append(self.terms)
-                changes.append(
-                    torch.as_tensor(balanced(row[:, width:]) * units, device=space.device).to(self.terms.dtype)
-                )
-            *ehess, slopes = pull_back(outputs, [*self.leaves, self.weights], changes)
-            by_hessian = space.covector(point, space.pack(convert(vectors, ehess)))
-            return xp.concatenate([by_hessian, balanced(where(units > 0, as_row(slopes) * units, 0))], -1)
-
-        def precondition(row: Row) -> Row:
-            return xp.concatenate([by_entries(row[:, :width] * 1), row[:, width:]], -1)
-
-        given = xp.concatenate([space.pack(by_point), as_row(by_terms)], -1)
-        asked = on_host((given != 0).any(-1))
-        if refusing:
-            self.require_converged(asked)
-            self._refuse(self._turns_the_factors(by_point), _NOT_UNIQUE)
-        size = xp.amax(abs(given), -1)[:, None]
-        given = where(size != 0, given / size, 0)
-        tangent = space.covector(point, space.gradient(point, given[:, :width] * 1))
-        right = where(size != 0, xp.concatenate([tangent, balanced(given[:, width:] * units)], -1), 0)
-
-        flat = np.minimum(_FLAT * (records["residual"] + records["eps"]), _LARGEST_FLAT)[:, None]
-        goal = beside(point, np.maximum(flat / 3, min(self.tol, _LARGEST_FLAT)))
-        solution, left = minres(
-            multiply, precondition, right, goal, beside(point, flat), _MAX_STEPS if refusing else _CORRECTING_STEPS
-        )
-        if refusing:
-            left, finite_loss = on_host(left)[:, 0], np.isfinite(on_host(size)[:, 0])
-            self._refuse(np.isnan(left) & finite_loss, _NO_HESSIAN)
-            # A loss that the point cannot change at all, as that of its norm on a sphere, leaves only rounding to solve
-            # for.
-            share = on_host(dot(right, precondition(right)) / dot(given, precondition(given * 1)))[:, 0]
-            self._refuse(left * np.sqrt(np.fmin(share, 1)) > np.sqrt(flat[:, 0]), _NOT_UNIQUE)
-            if (weak := asked[:, None] & self._weakly_active()).any():
-                # The multiplier of such a term has a kink in any case.
-                moved = self._is_moved(space.project(point, solution[:, :width] * 1)) | on_host(by_terms != 0)
-                self._refuse((weak & moved).any(1), _WEAKLY_ACTIVE)
-        solution = solution * -size
-        multipliers = torch.as_tensor(balanced(solution[:, width:]) * units, device=space.device).to(by_terms.dtype)
-        return *space.unpack(where(size != 0, space.project(point, solution[:, :width] * 1), 0)), multipliers
+    def _second_derivatives(self, vectors: Stacks, by_weights: Tensor) -> Stacks:
+        outputs, changes = [*self.egrads], [*vectors]
+        if self.terms.shape[1] > 1:
+            outputs, changes = [*outputs, self.terms], [*changes, by_weights.to(self.terms.dtype)]
+        return pull_back(outputs, [*self.leaves, self.weights], changes)
 
     def _slopes(self, step: Row) -> np.ndarray:
         return on_host(pull_back(self.egrads, [self.weights], self.space.unpack(step))[0].detach()).astype(float)
