@@ -10,8 +10,9 @@ import torch
 from ..diagnostics import check_gradient, check_hessian
 from ..manifolds import adapt
 from .compare_constrained import constrained_runs
+from .judging import Measures, Standard
 from .problem import Points, Problem, measured
-from .report import USER, Outcome, Report, Run
+from .report import USER, Report, Run
 from .solvers import SOLVERS, Scales, Solver, Trace, solve_classically
 from .symmetry import distance, find_symmetries
 
@@ -99,38 +100,18 @@ def _runs(
     fall = max(problem.value(problem.start), problem.value(probe)) - least
     unit = max(abs(least), 1e-3 * fall) or 1.0
 
-    def judge(solver: Solver, trace: Trace, elapsed: float) -> Run:
-        cost, violation = measured(problem.value, trace.points), measured(problem.violation, trace.points)
-        gap, tolerance = (cost - least) / unit, trace.loosened(solver.tolerance)
-        if violation >= trace.loosened(_FEASIBLE) and (trace.claims_success or math.isfinite(cost + violation)):
-            outcome = Outcome.INFEASIBLE
-        elif not math.isfinite(cost + violation):
-            outcome = Outcome.NOT_CONVERGED
-        elif gap < -tolerance or not abs(trace.costs[-1] - cost) <= tolerance * max(unit, abs(cost)):
-            outcome = Outcome.DISAGREES
-        elif gap <= tolerance:
-            outcome = Outcome.AGREES
-        elif cost - problem.value(_polished(problem, trace.points, gtol)) <= tolerance * unit:
-            outcome = Outcome.OTHER_MINIMUM
-        else:
-            outcome = Outcome.NOT_CONVERGED
-        return Run(
-            solver.family,
-            solver.name,
-            outcome,
-            cost,
-            gap,
-            tolerance,
-            distance=measured(lambda points: distance(problem, points, best, symmetries), trace.points),
-            grad_norm=measured(problem.grad_norm, trace.points),
-            constraint_error=violation,
-            iterations=trace.steps,
-            seconds=elapsed,
-            gaps=[(value - least) / unit for value in trace.costs],
-            remark=trace.remark,
-        )
+    def improvement(trace: Trace) -> float:
+        return problem.value(trace.points) - problem.value(_polished(problem, trace.points, gtol))
 
-    return least, list(map(judge, solvers, traces, seconds))
+    def measures(trace: Trace) -> Measures:
+        each = problem.value, problem.violation, lambda x: distance(problem, x, best, symmetries), problem.grad_norm
+        return Measures(*(measured(function, trace.points) for function in each))
+
+    standard = Standard(least, unit, _FEASIBLE, True, improvement)
+    return least, [
+        standard.judge(solver.family, solver.name, solver.tolerance, trace, elapsed, measures(trace))
+        for solver, trace, elapsed in zip(solvers, traces, seconds, strict=True)
+    ]
 
 
 def _entry_size(points: Points) -> float:

@@ -11,8 +11,9 @@ import torch
 from scipy.optimize import NonlinearConstraint
 
 from ..solvers import minimax
+from .judging import Measures, Standard
 from .problem import Points, Problem
-from .report import Outcome, Run
+from .report import Run
 from .solvers import Trace
 from .sqp import Chart, solve_by_slsqp
 from .symmetry import distance
@@ -64,38 +65,20 @@ def constrained_runs(
     span = max(Chart(problem, best).spans[: terms.costs].max(), 1e-3 * (terms.largest_cost(problem.start) - least))
     unit = max(abs(least), span / 10)
 
-    def judge(solver: tuple[str, str, Any, float], trace: Trace, error: float, elapsed: float) -> Run:
-        cost = math.nan if math.isnan(error) else terms.largest_cost(trace.points)
-        gap, tolerance = (cost - least) / unit, trace.loosened(solver[3])
-        if not math.isfinite(cost + error):
-            outcome = Outcome.NOT_CONVERGED
-        elif error >= trace.loosened(_FEASIBLE):
-            outcome = Outcome.INFEASIBLE if trace.claims_success else Outcome.NOT_CONVERGED
-        elif gap < -tolerance or not abs(trace.costs[-1] - cost) <= tolerance * max(unit, abs(cost)):
-            outcome = Outcome.DISAGREES
-        elif gap <= tolerance:
-            outcome = Outcome.AGREES
-        elif abs(cost - polished(trace.points)) <= tolerance * unit:
-            outcome = Outcome.OTHER_MINIMUM
-        else:
-            outcome = Outcome.NOT_CONVERGED
-        known = math.isfinite(cost + error)
-        return Run(
-            *solver[:2],
-            outcome,
-            cost,
-            gap,
-            tolerance,
-            distance=distance(problem, trace.points, best, symmetries) if known else math.nan,
-            grad_norm=Chart(problem, trace.points).grad_norm() if known else math.nan,
-            constraint_error=error,
-            iterations=trace.steps,
-            seconds=elapsed,
-            gaps=[(value - least) / unit for value in trace.costs],
-            remark=trace.remark,
-        )
+    def improvement(trace: Trace) -> float:
+        return abs(terms.largest_cost(trace.points) - polished(trace.points))
 
-    return least, list(map(judge, solvers, traces, errors, seconds))
+    def measures(points: Points, error: float) -> Measures:
+        cost = math.nan if math.isnan(error) else terms.largest_cost(points)
+        if not math.isfinite(cost + error):
+            return Measures(cost, error, math.nan, math.nan)
+        return Measures(cost, error, distance(problem, points, best, symmetries), Chart(problem, points).grad_norm())
+
+    standard = Standard(least, unit, _FEASIBLE, False, improvement)
+    return least, [
+        standard.judge(family, name, tolerance, trace, elapsed, measures(trace.points, error))
+        for (family, name, _, tolerance), trace, error, elapsed in zip(solvers, traces, errors, seconds, strict=True)
+    ]
 
 
 def _solve(problem: Problem, method: str) -> Trace:
