@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _kernels
 from .._arrays import Data, as_tensor, in_kind, real_precision, require_count, require_finite
 from ..solvers import without_derivative
-from .whitening import adjoint, reciprocal
+from .whitening import adjoint, reciprocal, whitening_maps
 
 _MAX_MICROPHONES = 8
 # These were tuned on rooms 1000 to 1015 of comparisons/rooms.py.
@@ -129,8 +129,7 @@ def _whitened(spectra: np.ndarray, sources: int) -> tuple[np.ndarray, ...]:
     for first in range(0, len(y), step):
         x = np.ascontiguousarray(spectra[first : first + step], complex)
         values, vectors = (each[..., ::-1][..., :sources] for each in np.linalg.eigh(x @ adjoint(x) / x.shape[2]))
-        roots = np.sqrt(values * (values > _ROUNDING * values[:, :1]))[:, None]
-        white = (forward := np.ascontiguousarray(adjoint(vectors * reciprocal(roots, roots > 0)))) @ x
+        maps.append(whitening_maps(values, vectors, values > _ROUNDING * values[:, :1]))
+        white = maps[-1][0] @ x
         y[first : first + step, 0], y[first : first + step, 1] = white.real, white.imag
-        maps.append((forward, vectors * roots))
     return y, *map(np.concatenate, zip(*maps, strict=True))

@@ -31,6 +31,12 @@ def reciprocal(a: np.ndarray, where: np.ndarray) -> np.ndarray:
     return where / np.where(where, a, 1)
 
 
+def whitening_maps(values: np.ndarray, vectors: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From a covariance's eigenpairs, the maps to the `present` components at variance 1, and back."""
+    roots = np.sqrt(values * present)[:, None]
+    return np.ascontiguousarray(adjoint(vectors * reciprocal(roots, roots > 0))), vectors * roots
+
+
 def standardise(x: np.ndarray, components: float, eps: float, whiten: bool) -> Standard:
     """`components` is a number, or a share of the variance. `eps` is the rounding that `x` has had."""
     samples = x.shape[2]
@@ -58,8 +64,8 @@ def standardise(x: np.ndarray, components: float, eps: float, whiten: bool) -> S
     if not whiten:
         identity = np.eye(x.shape[1], dtype=x.dtype)
         return Standard(mean, centred, identity * per_size, identity * size, ranks)
-    roots, present = np.sqrt(values * present)[:, None], present[:, None]
-    forward, backward = adjoint(vectors * reciprocal(roots, present) * per_size), vectors * roots * size
+    forward, backward = whitening_maps(values, vectors, present)
+    forward, backward = forward * adjoint(per_size), backward * size
     if components == x.shape[1]:
         return Standard(mean, centred, forward, backward, ranks)
     # Where something has to go, it is the weakest in the user's own units: a dead channel's noise is then small.
