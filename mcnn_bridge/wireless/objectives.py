@@ -118,12 +118,15 @@ class Objective(abc.ABC):
         designs = [self.solve([*starts, *more])]
         for _ in range(runs - 1):
             point = self.link.manifold.random(x.shape, dtype=x.dtype, device=x.device, generator=generator)
-            designs.append(self.solve([(point.data, amplitudes)]))
+            designs.append(self.solve_again((point.data, amplitudes)))
         return Design(*best_of([self.on_grid(each, levels) if levels else each for each in designs]))
 
     def solve(self, starts: Sequence[Points]) -> Design:
         owners = torch.arange(len(self.weights), device=self.weights.device).repeat(len(starts))
         return self.race(owners, [torch.cat(each) for each in zip(*starts, strict=True)])
+
+    def solve_again(self, start: Points) -> Design:
+        return self.solve([start])
 
     def held(self, x: Tensor, design: Design) -> Design:
         """The best amplitudes for a fixed point: from the design's, or from equal ones, which revive a silent user."""
@@ -164,6 +167,10 @@ class SumRate(Objective):
             rival = self.race(owners, self.start(served, served, owners))
             design, going = Design(*best_of([design, rival])), rival.rate > design.rate * (1 + 1e-6)
         return design
+
+    def solve_again(self, start: Points) -> Design:
+        """With few users, the first run has tried every choice."""
+        return super().solve([start]) if self.weights.shape[1] <= serving.FEW else self.solve([start])
 
 
 class MaxMin(Objective):

@@ -5,20 +5,20 @@ from torch import Tensor
 
 from .._linalg import squared_modulus
 
-# Up to so many users, every choice is tried.
-_FEW = 6
+#: Up to so many users, every choice is tried.
+FEW = 6
 # With more, an exchange is among so many of the least promising that are served and of the most promising that are not.
 _EXCHANGED = 3
 
 
 def rounds(users: int) -> int:
-    return 0 if users == 1 else 1 if users <= _FEW else users
+    return 0 if users == 1 else 1 if users <= FEW else users
 
 
 def other_choices(amplitudes: Tensor, promise: Tensor) -> Tensor:
     """(B, choices, K): all of them, or those that drop, add or exchange one user."""
     users, device = amplitudes.shape[1], amplitudes.device
-    if users <= _FEW:
+    if users <= FEW:
         every = (torch.arange(1, 2**users, device=device)[:, None] >> torch.arange(users, device=device)) % 2 == 1
         return every.expand(len(amplitudes), -1, -1)
     served, flips = squared_modulus(amplitudes) > 1e-6, torch.eye(users, dtype=torch.bool, device=device)
