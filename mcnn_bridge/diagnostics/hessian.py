@@ -9,8 +9,9 @@ import torch
 
 from .._arrays import Data, require_finite
 from .._linalg import full_precision
+from ..manifolds import Stacks
 from ..solvers import read_inputs
-from .differences import Probe, derivative, dot, excess
+from .differences import Derivative, Probe, derivative, dot, excess
 from .gradient import TOLERANCE, GradientReport
 
 
@@ -44,28 +45,24 @@ def check_hessian(
         raise TypeError("Autograd cannot differentiate grad, so there is no Hessian to check; pass hessp")
     convert = objective.product.hessian_map(inputs.points, egrads)
     steps = [step for factor in probe.directions() for step in factor if step.any()]
-    # Against the sum of all, a wrong or missing term between two factors shows too.
-    pairs = [(u, v) for u in steps for v in (u, np.sum(steps, 0))]
-
-    def slope(u: np.ndarray, v: np.ndarray) -> Callable[[float], np.ndarray]:
-        return lambda t: dot(probe.pack(objective.evaluate(probe.moved(t * u)).egrads), v)
-
+    gradient, total = probe.gradient(egrads), np.sum(steps, 0)
     of_cost, of_manifold, halved = [0.0], [0.0], [0.0]
-    for u, v in pairs:
+    for u in steps:
         image = probe.pack(ehess := euclidean(probe.unpack(u)))
         if not np.isfinite(image).all():
             return HessianReport(False, np.inf, "The Hessian is not finite; look for a norm, abs or a root at zero.")
-        measured, doubt, _ = derivative(slope(u, v))
+        # Against the sum of all, a wrong or missing term between two factors shows too.
+        v = np.stack([u, total])
+        measured, doubt, _ = _along(probe, u, lambda y, v=v: dot(probe.pack(objective.evaluate(y).egrads), v))
         of_cost.append(excess(dot(image, v), measured, doubt, scale := dot(abs(image), abs(v))))
         halved.append(excess(2 * dot(image, v), measured, doubt, scale))
-        riemannian = probe.lowered(probe.pack(convert(probe.unpack(u), ehess)))
-        if v is u or not any(each.quotient for each in inputs.manifolds):
-            added, doubt = _geometric_term(probe, probe.pack(egrads), probe.gradient(egrads), u, v)
-            scale = scale + dot(abs(riemannian), abs(v)) + 1e-3 * dot(abs(probe.pack(egrads)), abs(v))
-            of_manifold.append(
-                excess(dot(riemannian - image, v), added, doubt, scale) if np.isfinite(riemannian).all() else np.inf
-            )
 
+        riemannian = probe.lowered(probe.pack(convert(probe.unpack(u), ehess)))
+        v = v[:1] if any(each.quotient for each in inputs.manifolds) else v
+        added, doubt = _geometric_term(probe, probe.pack(egrads), gradient, v)
+        scale = dot(abs(image) + abs(riemannian) + 1e-3 * abs(probe.pack(egrads)), abs(v))
+        finite = np.isfinite(riemannian).all()
+        of_manifold.append(excess(dot(riemannian - image, v), added, doubt, scale) if finite else np.inf)
     if (error := max(of_cost)) > TOLERANCE:
         culprit = "hessp" if hessp else "Autograd's Hessian"
         cause = (
@@ -80,21 +77,28 @@ def check_hessian(
     return HessianReport(True, error, f"The Hessian matches finite differences, with relative error {error:.0e}.")
 
 
-def _geometric_term(
-    probe: Probe, egrad: np.ndarray, gradient: np.ndarray, u: np.ndarray, v: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the manifold adds to ⟨Hess u, v⟩, and its uncertainty: manifolds/connection.py by finite differences."""
-    size = np.sqrt(dot(gradient, gradient))
-    ratio = np.nan_to_num(np.sqrt(dot(u, u)) / size, posinf=0)
-    g = gradient * ratio[:, None]
+def _along(probe: Probe, step: np.ndarray, function: Callable[..., np.ndarray]) -> Derivative:
+    return derivative(lambda t: function(probe.moved(t * step)))
 
-    def metric(a: np.ndarray, b: np.ndarray, along: np.ndarray) -> np.ndarray:
-        def at(t: float) -> np.ndarray:
-            y = probe.moved(t * along)
-            return dot(probe.lowered(probe.tangent(a, y), y), probe.tangent(b, y))
 
-        return np.stack(derivative(at)[:2]) * np.nan_to_num(0.5 / ratio, posinf=0)
+def _geometric_term(probe: Probe, egrad: np.ndarray, gradient: np.ndarray, vectors: np.ndarray) -> tuple[Any, Any]:
+    """What the manifold adds to ⟨Hess u, v⟩ for each v of `vectors`, of which u is the first; and its uncertainty.
 
-    turning = derivative(lambda t: dot(egrad, probe.tangent(v, probe.moved(t * u))))
-    first, second, third = metric(v, g, u), metric(u, g, v), metric(u, v, g)
-    return turning.value - first[0] - second[0] + third[0], turning.doubt + first[1] + second[1] + third[1]
+    It is manifolds/connection.py by finite differences.
+    """
+    u = vectors[0]
+    ratio = np.nan_to_num(np.sqrt(dot(u, u) / dot(gradient, gradient)), posinf=0)
+    g, half = gradient * ratio[:, None], np.nan_to_num(0.5 / ratio, posinf=0)
+
+    def pairings(y: Stacks, *covectors: np.ndarray) -> np.ndarray:
+        return dot(np.stack(covectors)[:, None], np.stack([probe.tangent(v, y) for v in vectors]))
+
+    def lowered(a: np.ndarray, y: Stacks) -> np.ndarray:
+        return probe.lowered(probe.tangent(a, y), y)
+
+    # Each has the value and then the doubt along its first axis.
+    turning, first = np.stack(_along(probe, u, lambda y: pairings(y, egrad, lowered(g, y)))[:2], 1)
+    others = [_along(probe, v, lambda y: dot(lowered(u, y), probe.tangent(g, y)))[:2] for v in vectors[1:]]
+    second = np.stack([first[:, 0], *others], 1)
+    third = np.stack(_along(probe, g, lambda y: pairings(y, lowered(u, y))[0])[:2])
+    return turning[0] - half * (first + second - third)[0], turning[1] + half * (first + second + third)[1]
