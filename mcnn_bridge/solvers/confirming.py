@@ -50,7 +50,6 @@ class Care(enum.Enum):
     RESUMED = enum.auto()
     #: Those whose gradient leaves room for more than the user's own tolerance.
     OWN_TOLERANCE = enum.auto()
-    #: Only a start that is stationary already.
     NONE = enum.auto()
 
 
@@ -84,7 +83,7 @@ def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
-    records["doubts"] = records["nit"] == 0 if care == Care.NONE else ~enough
+    records["doubts"] = ~enough & (care != Care.NONE)
     # Near an exact fit the costs of two ends prove nothing, so the ends must be accurate enough to coincide.
     accurate = RETURNED[problem.space.real] * reach / 4
     blurred = _is_stationary(problem) & (records["doubts"] > 0) & (bound > abs(records["cost"]))
