@@ -133,3 +133,18 @@ def test_more_users_never_cost_much():
     pairs = np.array(list(itertools.combinations(range(4), 2)))
     best = optimize_ris(direct[:, pairs], 10 * reflected[:, pairs], incident[:, None]).rate.max(1)
     assert (optimize_ris(direct, 10 * reflected, incident).rate / best).mean() > 0.998
+
+
+def test_at_a_high_snr_a_silent_user_hides_no_gain():
+    """Zero-forcing for the two users that it serves, tuned from its own phases, does no better."""
+    direct, reflected, incident = map(torch.as_tensor, draw(2, 4, 8, 60, count=50))
+    design = optimize_ris(direct, 10 * reflected, incident)
+    served = design.precoder.norm(dim=1).topk(2).indices[..., None]
+
+    def loss(phases, direct, reflected, incident):
+        beams = torch.linalg.inv(direct + reflected * phases[:, None] @ incident)
+        return -(1 + 0.5 / beams.abs().square().sum(1)).log2().sum(1)
+
+    data = direct.take_along_dim(served, 1), 10 * reflected.take_along_dim(served, 1), incident
+    rival = -mcnn.minimize(loss, design.phases, mcnn.ComplexCircle(), args=data, confirm=False).fun
+    assert design.converged.all() and (design.rate > rival - 1e-3).all()
