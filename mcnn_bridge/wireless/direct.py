@@ -9,7 +9,7 @@ import functools
 import torch
 from torch import Tensor
 
-from .._linalg import eigh
+from .._linalg import eigh, real_norm
 from ..manifolds import ComplexCircle
 from ..solvers import minimize
 from .grid import search_grid
@@ -56,7 +56,7 @@ def maximise_rate(
     loss = functools.partial(_loss, ends, streams, filling)
     solve = functools.partial(minimize, loss, manifold=_CIRCLES, grad=True, confirm=False, tol=_TOLERANCE)
     # The phases need only single precision. Beyond these gains, the best ones stay as they are.
-    size = torch.linalg.matrix_norm(channel, keepdim=True).amax(1, keepdim=True).clamp(min=1e-300)
+    size = real_norm(channel, 2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-300)
     channel = channel * (size.clamp(1e-4, 1e6) / size)
     args = (channel.to(torch.complex64),)
     result = solve(tuple(phases.to(torch.complex64) for phases in start), args=args, max_iter=_STEPS)
