@@ -24,8 +24,6 @@ from .water_filling import water_filled
 Points = tuple[Tensor, Tensor]
 # The rate is then within 1e-4 of its limit. Its derivative needs the second tolerance.
 _TOLERANCE, _EXACT_TOLERANCE, _STEPS = 1e-3, 1e-6, 1000
-# So does a user of this amplitude over the noise. If it is silent, its stiffness makes other gradients look small.
-_STRONG = 300
 # The starts of each problem advance together for so many steps, after which so many of them go on.
 _HEATS = ((5, 4), (15, 2))
 _FAVOURED_USERS = 4
@@ -44,11 +42,14 @@ class Design(NamedTuple):
 class Objective(abc.ABC):
     """For one part of a batch: `data` are the link's, and `weights` the users'."""
 
+    #: The amplitude of a user over the noise from which the second tolerance is needed too.
+    strong = math.inf
+
     def __init__(self, link: Link, data: Sequence[Tensor], weights: Tensor, exactly: bool = False) -> None:
         self.link, self.data, self.weights = link, tuple(data), weights
         self.manifolds, self.args = (link.manifold, AMPLITUDES), (weights, *data)
         self.favourites, self.bounds = link.favourites(*data)
-        tol = _EXACT_TOLERANCE if exactly or self.bounds.max() > _STRONG else _TOLERANCE
+        tol = _EXACT_TOLERANCE if exactly or self.bounds.max() > self.strong else _TOLERANCE
         self.options: dict[str, Any] = {"confirm": False, "tol": tol}
         #: A bound on each user's weighted rate if it were alone.
         self.promise = weights * self.bounds.square().log1p()
@@ -148,6 +149,9 @@ class Objective(abc.ABC):
 
 
 class SumRate(Objective):
+    # A silent user is as stiff as it is strong, which makes the other gradients look small. At 30 dB nothing was lost.
+    strong = 300
+
     def of_channel(self, amplitudes: Tensor, channel: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rates, gradients = uplink(amplitudes, channel)
         return -(weights * rates).sum(1), *gradients(weights)
