@@ -22,7 +22,7 @@ from .._torch import (
 
 _BACKENDS = ("cuda", "mkldnn")
 _EXACT = ("none", "ieee")
-SINGLE = (torch.float32, torch.complex64)
+SINGLE, _DOUBLE = (torch.float32, torch.complex64), (torch.float64, torch.complex128)
 
 
 class _ExactProducts:
@@ -82,13 +82,17 @@ class InDouble(TorchFunctionMode):
     """A block in which every operation takes even single-precision tensors as double."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs or {}))
-        result = func(*args, **kwargs)
+        result = func(*map(_widened, args), **{name: _widened(each) for name, each in (kwargs or {}).items()})
         return _widened(result) if isinstance(result, Tensor) else result
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    return in_precision(tensor, torch.float64) if is_inexact(tensor) else tensor
+def _widened(argument: Any) -> Any:
+    """torch's own walk through nested arguments takes several times as long as a small operation."""
+    if isinstance(argument, Tensor):
+        return (
+            argument if argument.dtype in _DOUBLE or not is_inexact(argument) else in_precision(argument, torch.float64)
+        )
+    return type(argument)(map(_widened, argument)) if type(argument) in (list, tuple) else argument
 
 
 def at_full_precision(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
