@@ -134,9 +134,15 @@ def without_validation() -> Iterator[None]:
 def gradients(
     value: Tensor, leaves: Sequence[Tensor], keep_graph: bool = False, weights: Tensor | None = None
 ) -> list[Tensor]:
-    """The gradients of the weighted sum of `value`. The checks of torch.autograd.grad cost as much as a small pass."""
-    weights = torch.ones_like(value) if weights is None else weights
+    """The gradients of the weighted sum of `value`."""
+    return backward((value,), leaves, (torch.ones_like(value) if weights is None else weights,), keep_graph, keep_graph)
+
+
+def backward(
+    values: tuple[Tensor, ...], leaves: Sequence[Tensor], weights: tuple[Tensor, ...], retain: bool, create: bool
+) -> list[Tensor]:
+    """`torch.autograd.grad`, whose checks cost as much as a small pass. A leaf that is not reached gets zeros."""
     found = Variable._execution_engine.run_backward(
-        (value,), (weights,), keep_graph, keep_graph, tuple(leaves), True, accumulate_grad=False
+        values, weights, retain, create, tuple(leaves), True, accumulate_grad=False
     )
     return [torch.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found, strict=True)]

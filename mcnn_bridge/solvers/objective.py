@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._torch import gradients
+from .._torch import backward, gradients
 from ..manifolds import Product, Stacks
 from .isolation import isolated
 from .merit import Merit
@@ -262,4 +262,4 @@ def pull_back(egrads: Stacks, leaves: Stacks, vectors: Stacks) -> Stacks:
     if not pairs:
         return [torch.zeros_like(x) for x in leaves]
     outputs, weights = zip(*pairs, strict=True)
-    return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)
+    return backward(outputs, leaves, weights, retain=True, create=False)
