@@ -4,13 +4,16 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: crosscheck test cuda lint docs peers
+.PHONY: crosscheck test sweeps cuda lint docs peers
 
 crosscheck: .venv/installed
 	$(BIN)/mcnn-bridge crosscheck $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not sweep' $(ARGS)
+
+sweeps: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist worksteal -m sweep $(ARGS)
 
 # The tests take each device that exists, so without this check they would pass on the CPU alone.
 cuda: .venv/installed

@@ -32,6 +32,7 @@ def outcomes(report):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.sweep
 def test_every_solver_agrees(name):
     report = compare(problem := build_problem(name, size=7, seed=3))
     peers, feasible = ({"scipy"}, 1e-8) if problem.terms else ({"geoopt", "pymanopt"}, 1e-13)

@@ -20,6 +20,7 @@ def problem(dtype, scale=1.0):
     return cost, gradient, normal(5, 2, dtype=dtype)
 
 
+@pytest.mark.sweep
 def test_right_gradients_pass_on_100_seeds(dtype):
     for seed in range(100):
         torch.manual_seed(seed)

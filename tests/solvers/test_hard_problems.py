@@ -171,6 +171,7 @@ def test_data_in_double_are_not_rounded_to_the_start(method):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("method", STRONG)
 @pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.sweep
 def test_more_garbow_and_hillstrom(name, method):
     result = solve(PROBLEMS[name].cost, np.array(PROBLEMS[name].start, float), geoopt.Euclidean(), method)
     assert is_minimum(name, result.fun)

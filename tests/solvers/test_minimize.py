@@ -63,7 +63,8 @@ def test_the_nearest_orthonormal_matrix(method, manifold, shape):
 
 
 def test_phases_of_one_problem_and_their_closed_form(method, size):
-    paths, direct = normal(8, 5, 6), normal(8)
+    # The direct path sets the curvature along the common phase, and steepest descent's steps grow as its inverse.
+    paths, direct = normal(8, 5, 6), normal(8) * (20 if method == "steepest-descent" else 1)
     result = mcnn.minimize(
         lambda x, a, h: -(h + (a * x).sum((1, 2))).abs().square(),
         torch.ones_like(paths),

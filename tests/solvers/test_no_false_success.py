@@ -139,6 +139,7 @@ def outcome(build, n, dtype, method):
 
 @pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
 @pytest.mark.parametrize(("build", "n"), FAMILIES, ids=lambda each: getattr(each, "__name__", each))
+@pytest.mark.sweep
 def test_ten_thousand_problems(build, n, dtype, method):
     success, above, condition = outcome(build, n, dtype, method)
     assert not (success & above).any(), condition[success & above]
