@@ -25,7 +25,7 @@ from tqdm import tqdm
 import mcnn_bridge as mcnn
 from mcnn_bridge.solvers import METHODS
 
-from . import beamforming, classical_beamforming, separation
+from . import beamforming, classical_beamforming, further_calls, separation
 from .batch import Batch
 from .harness import peak_megabytes, publish, race
 from .step_speed import layer_loss, training_step
@@ -39,12 +39,7 @@ def operations(dtype):
     for name, shape in itertools.product(["Circle", "Sphere", "Stiefel", "Grassmann", "Euclid", "Unit"], SHAPES):
         manifold = mcnn.UnitDeterminant() if name == "Unit" else getattr(mcnn, f"Complex{name}")()
         shape = (shape[1], shape[1]) if name == "Unit" else shape
-        x = manifold.random(shape, dtype=dtype).data
-        u = manifold.proju(x, torch.randn_like(x)) * (0.02 / x.numel() ** 0.5) * x.norm()
-        y = manifold.retr(x, u)
-        cases = {"projx": (y + u,), "proju": (x, u), "retr": (x, u), "expmap": (x, u), "transp": (x, y, u)}
-        cases |= {"inner": (x, u, u), "norm": (x, u), "logmap": (x, y), "dist": (x, y)}
-        for operation, arguments in cases.items():
+        for operation, arguments in further_calls.operands(manifold, shape, dtype).items():
             if name == "Unit" and operation in ("logmap", "dist") and shape[0] > 32:
                 continue
             peers = {}
@@ -55,9 +50,8 @@ def operations(dtype):
             if name in ("Circle", "Sphere", "Stiefel") and operation in ("proju", "retr", "transp"):
                 theirs = getattr(peer_nn, manifold.name)(*shape)
                 peers["mcnnlib"] = functools.partial(getattr(theirs, operation.replace("proju", "proj")), *arguments)
-            bare = {"bare products": lambda x=x, u=u: x @ (x.mH @ u)}
             ours = functools.partial(getattr(manifold, operation), *arguments)
-            yield f"{manifold.name}.{operation}", shape, ours, peers or bare
+            yield f"{manifold.name}.{operation}", shape, ours, peers or further_calls.bare_products(arguments[0])
 
 
 def optimizers(dtype):
@@ -157,13 +151,18 @@ def imports(dtype):
         yield "import", (), importing("mcnn_bridge"), {"geoopt alone": importing("geoopt")}
 
 
-AREAS = {area.__name__: area for area in (operations, optimizers, training, solvers, applications, imports)}
+AREAS = {
+    area.__name__: area
+    for area in (operations, optimizers, training, solvers, applications, imports, *further_calls.AREAS)
+}
 
 
 def measure(area, threads, dtype):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     for name, shape, ours, peers in AREAS[area](dtype):
+        # The first call may compile a kernel.
+        ours()
         times = race(calls := {"ours": ours, **peers}, rounds=1, warm_up=False)
         # A long call has no need of a warm-up, and noise matters less to it.
         if max(times.values()) < 1:
