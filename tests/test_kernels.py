@@ -27,7 +27,7 @@ every_geometry = pytest.mark.parametrize("manifold", [*GEOMETRIES, mcnn.ComplexE
 @pytest.fixture(autouse=True)
 def definitions(monkeypatch):
     """Without its shortcuts, a manifold's operation is the definition in torch."""
-    for kind in (mcnn.ComplexCircle, mcnn.ComplexSphere, mcnn.ComplexStiefel, mcnn.ComplexEuclid):
+    for kind in (*map(type, GEOMETRIES), mcnn.ComplexEuclid):
         monkeypatch.setattr(kind, "_shortcuts", {})
 
 

@@ -1,15 +1,25 @@
 """The Grassmann manifold of subspaces, each held as an orthonormal basis, with the metric Re tr(UᴴV)."""
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 
-from .._linalg import add_times_small, identity_like, polar_factor, small_product
+from .._linalg import add_times_small, identity_like, is_finite, is_untracked, polar_factor, small_product
+from . import shortcuts
 from .stiefel import ComplexStiefel
 
 # θ / sin θ as a series in (1 − cos θ) / 2, which is at most ½ for a principal angle.
 _ANGLE_OVER_SINE = list(itertools.accumulate(range(1, 52), lambda term, k: term * 2 * k / (2 * k + 1), initial=1.0))
+
+
+def _by_principal_angles(x: Tensor, y: Tensor) -> Tensor:
+    """The logarithm, but for a part in the span of X."""
+    finite = is_finite(overlap := y.mH @ x)
+    left, cosines, right = torch.linalg.svd(overlap.where(finite, 0))
+    ratios = (cosines.clamp(max=1).acos() / math.pi).sinc().reciprocal().unsqueeze(-2)
+    return ((y @ left - x @ right.mH) * ratios) @ right
 
 
 class ComplexGrassmann(ComplexStiefel):
@@ -19,6 +29,7 @@ class ComplexGrassmann(ComplexStiefel):
     """
 
     quotient = True
+    _shortcuts = shortcuts.FRAMES
     # A geodesic of the Stiefel manifold that starts without turning the basis never turns it.
     _expmap, hessian_map = ComplexStiefel._expmap, ComplexStiefel.hessian_map
     cpu_kernel = ComplexStiefel.cpu_kernel
@@ -40,6 +51,9 @@ class ComplexGrassmann(ComplexStiefel):
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
         if x.shape[-2] < x.shape[-1]:
             return self._logmap(x.mT, y.mT).mT
+        if is_untracked(x, y):
+            return self._proju(x, _by_principal_angles(x, y))
+        # An SVD has no derivative at equal angles, so autograd gets a series.
         # In the basis of Y that is nearest to X, XᴴY is the cosine of the angles and Y − XXᴴY holds their sine.
         y = y @ polar_factor(y.mH @ x)
         identity = identity_like(x)

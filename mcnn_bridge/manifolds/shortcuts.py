@@ -75,11 +75,11 @@ def _by_formula(formula: Callable[..., Tensor], count: int) -> Shortcut:
     return lambda manifold, tensors: None if _common_shape(manifold, tensors, count) is None else formula(*tensors)
 
 
-_METRIC = {"inner": _on_rows("inner", 3, 1, True), "norm": _on_rows("norm", 2, 1, True)}
+METRIC = {"inner": _on_rows("inner", 3, 1, True), "norm": _on_rows("norm", 2, 1, True)}
 
-EUCLID = _METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(lambda x, y: y - x, 2)}
+EUCLID = METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(lambda x, y: y - x, 2)}
 EUCLID |= dict.fromkeys(("retr", "expmap"), _by_formula(Tensor.add, 2)) | {"projx": _by_formula(Tensor.contiguous, 1)}
-SPHERE = _METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
+SPHERE = METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
 SPHERE |= {"projx": _on_rows("projx", 1), "transp": _on_rows("proju", 3, 1), "dist": _on_rows("dist", 2, 0, True)}
-FRAMES = _METRIC | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
+FRAMES = METRIC | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
 FRAMES |= {"retr": _by_own_kernel("retract", 2)}

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import shortcuts
 from .base import HessianMap, identities
 from .interface import check_square
 from .stiefel import ComplexStiefel
@@ -19,6 +20,7 @@ class SpecialUnitary(ComplexStiefel):
     """Unitary matrices with determinant 1, such as quantum gates up to their global phase."""
 
     _origin, _check_shape = identities, check_square
+    _shortcuts = shortcuts.METRIC
 
     def __init__(self) -> None:
         super().__init__()

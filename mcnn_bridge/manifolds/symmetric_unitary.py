@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import gram_excess, polar_factor
+from . import shortcuts
 from .base import HessianMap, identities
 from .interface import check_square
 from .stiefel import ComplexStiefel
@@ -22,6 +23,7 @@ class SymmetricUnitary(ComplexStiefel):
     """Symmetric unitary matrices, such as the scattering matrix of a lossless, reciprocal network."""
 
     _origin, _check_shape = identities, check_square
+    _shortcuts = shortcuts.METRIC
 
     def __init__(self) -> None:
         super().__init__()

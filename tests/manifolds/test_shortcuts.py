@@ -13,6 +13,7 @@ MANIFOLDS = [
     mcnn.ComplexSphere(1, 3),
     mcnn.ComplexSphere(),
     mcnn.ComplexStiefel(),
+    mcnn.ComplexGrassmann(),
     mcnn.ComplexEuclid(1),
 ]
 
@@ -91,3 +92,12 @@ def test_a_batch_may_be_empty_but_a_point_may_not(manifold):
     for call in (lambda: manifold.random(0, 0), lambda: manifold.norm(x[..., :0], x[..., :0])):
         with pytest.raises(ValueError, match="needs entries"):
             call()
+
+
+@pytest.mark.parametrize("length", [0, 1e-4, 1, 100])
+@pytest.mark.parametrize("shape", [(7, 3), (2, 5), (3, 3)], ids=str)
+def test_grassmann_s_logarithm_by_angles_is_its_series(shape, length, dtype):
+    manifold = mcnn.ComplexGrassmann()
+    x = plain(manifold.random(6, *shape, dtype=dtype))
+    y = manifold.retr(x, length * manifold.proju(x, normal(6, *shape, dtype=dtype)))
+    close(1 + manifold.logmap(x, y), 1 + manifold.logmap(x, y.clone().requires_grad_()))
