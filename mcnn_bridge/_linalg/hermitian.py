@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from .._arrays import in_precision
+from .constants import constant
+from .real import is_untracked
 
 # CUDA's batched solver fails above about 32,000 matrices.
 _MAX_BATCH = 1 << 14
 
 
 def hermitian_part(a: Tensor) -> Tensor:
-    return (a + a.mH) / 2
+    return (a + a.mH) * constant(0.5, a.dtype)
 
 
 def is_finite(a: Tensor) -> Tensor:
@@ -34,6 +36,8 @@ def eigh(a: Tensor) -> tuple[Tensor, Tensor]:
 def cholesky(a: Tensor) -> Tensor:
     """The lower factor L of A = LLᴴ, or NaN for a matrix that is not positive definite."""
     factor, failed = torch.linalg.cholesky_ex(a)
+    if a.is_cpu and is_untracked(a) and not failed.any():
+        return factor
     return torch.where(failed[..., None, None] == 0, factor, math.nan)
 
 

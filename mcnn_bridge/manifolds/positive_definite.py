@@ -9,7 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._linalg import cholesky, gram_log, hermitian_part, identity_like, matrix_exp, polar_factor, real_inner, real_norm
+from .._linalg import (
+    cholesky,
+    gram_log,
+    hermitian_part,
+    identity_like,
+    is_untracked,
+    matrix_exp,
+    polar_factor,
+    real_inner,
+    real_norm,
+)
 from .._torch import is_transformed
 from .base import HessianMap, Manifold, broadcast_over, identities
 from .interface import check_square
@@ -29,7 +39,7 @@ def _coloured(factor: Tensor, white: Tensor) -> Tensor:
 
 def _factor(x: Tensor) -> Tensor:
     # The Hermitian part makes a gradient by X Hermitian, whichever triangle is read.
-    return cholesky(hermitian_part(x))
+    return cholesky(x if is_untracked(x) else hermitian_part(x))
 
 
 def _is_indefinite(x: Tensor) -> Tensor:
