@@ -6,6 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from .._torch import is_intercepted
 from .real import as_real, is_safe, is_untracked, real_inner, rescaled
 
 #: One number, or a tensor that broadcasts against the points.
@@ -31,11 +32,12 @@ def perpendicular(x: Tensor, u: Tensor, ndim: int, radius: Radius) -> Tensor:
 def normalised(x: Tensor, ndim: int, radius: Radius) -> Tensor:
     """`x` scaled to the norm `radius`. Every point is equally near to zero, which gives the constant one."""
     # Elsewhere, asking whether the squares are safe would wait for the device.
-    if x.is_cpu and is_untracked(x):
-        if _is_one_point(x, ndim, radius) and is_safe(length := _dot(x, x)):
+    if x.is_cpu and x.numel() and not is_intercepted():
+        if _is_one_point(x, ndim, radius) and is_untracked(x) and is_safe(length := _dot(x, x)):
             return x * (radius / math.sqrt(length))
-        if is_safe(square := real_inner(x, x, ndim, keepdim=True)):
-            return x * (square.rsqrt_() if _is_unit(radius) else square.rsqrt_().mul_(radius))
+        if is_safe((square := real_inner(x, x, ndim, keepdim=True)).detach()):
+            unit = x.sgn() if ndim == 0 and x.requires_grad else x * square.rsqrt()
+            return unit if _is_unit(radius) else unit * radius
     x, _ = rescaled(x, ndim)
     x = torch.where(real_inner(x, x, ndim, keepdim=True) == 0, 1, x)
     return x * (radius * real_inner(x, x, ndim, keepdim=True).rsqrt())
