@@ -29,7 +29,7 @@ class ComplexGrassmann(ComplexStiefel):
     """
 
     quotient = True
-    _shortcuts = shortcuts.FRAMES
+    _shortcuts = shortcuts.SUBSPACES
     # A geodesic of the Stiefel manifold that starts without turning the basis never turns it.
     _expmap, hessian_map = ComplexStiefel._expmap, ComplexStiefel.hessian_map
     cpu_kernel = ComplexStiefel.cpu_kernel

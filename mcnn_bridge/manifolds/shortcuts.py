@@ -81,5 +81,6 @@ EUCLID = METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(
 EUCLID |= dict.fromkeys(("retr", "expmap"), _by_formula(Tensor.add, 2)) | {"projx": _by_formula(Tensor.contiguous, 1)}
 SPHERE = METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
 SPHERE |= {"projx": _on_rows("projx", 1), "transp": _on_rows("proju", 3, 1), "dist": _on_rows("dist", 2, 0, True)}
-FRAMES = METRIC | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
-FRAMES |= {"retr": _by_own_kernel("retract", 2)}
+# Its projection is two calls of torch, which beat the kernel.
+SUBSPACES = METRIC | {"retr": _by_own_kernel("retract", 2)}
+FRAMES = SUBSPACES | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
