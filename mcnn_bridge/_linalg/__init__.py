@@ -3,7 +3,7 @@
 from .constants import constant, identity_like, kept
 from .entries import as_shaped, entries, from_entries, write_back
 from .exponential import matrix_exp
-from .hermitian import cholesky, eigh, hermitian_part, is_finite
+from .hermitian import cholesky, eigh, hermitian_part, is_finite, is_singular
 from .logarithm import DERIVATIVE_ORDERS, exp_differences, gram_log, unitary_eig, unitary_log
 from .polar import polar_factor
 from .precision import SINGLE, InDouble, at_full_precision, full_precision, is_precision_lowered
@@ -15,6 +15,7 @@ from .real import (
     complex_dtype,
     is_safe,
     is_untracked,
+    lift,
     real_dtype,
     real_entries,
     real_inner,
@@ -51,8 +52,10 @@ __all__ = [
     "is_finite",
     "is_precision_lowered",
     "is_safe",
+    "is_singular",
     "is_untracked",
     "kept",
+    "lift",
     "matrix_exp",
     "polar_factor",
     "product",

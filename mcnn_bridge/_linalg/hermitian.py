@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import in_precision
-from .constants import constant
+from .constants import constant, identity_like
 from .real import is_untracked
 
 # CUDA's batched solver fails above about 32,000 matrices.
@@ -39,6 +39,14 @@ def cholesky(a: Tensor) -> Tensor:
     if a.is_cpu and is_untracked(a) and not failed.any():
         return factor
     return torch.where(failed[..., None, None] == 0, factor, math.nan)
+
+
+def is_singular(a: Tensor) -> Tensor:
+    """Whether each matrix fails to be positive definite by more than its rounding, whatever the units of its rows."""
+    a = a.detach()
+    # Rounding leaves a singular matrix with an eigenvalue of a few eps, or of more if its entries all round alike.
+    margin = (4 + a.shape[-1] / 2) * torch.finfo(a.dtype).eps
+    return torch.linalg.cholesky_ex(a - margin * a * identity_like(a)).info[..., None, None] != 0
 
 
 class Lyapunov(torch.autograd.Function):

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .hermitian import Lyapunov, eigh
+from .constants import identity_like
+from .hermitian import Lyapunov, eigh, is_singular
 from .products import add_times_small, gram_excess, is_tall, largest_norm, outer_square
-from .real import blurred, is_untracked, rescaled
+from .real import blurred, is_untracked, lift, rescaled
 from .series import polar_by_series
 
 # Working on the Gram matrix multiplies rounding errors by its condition number.
@@ -30,7 +31,8 @@ def _in_one_graph(y: Tensor) -> Tensor:
         return _in_one_graph(y.mT).mT
     finite = y.detach().isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
     left, values, right = _svd(torch.where(finite, y.detach(), 0))
-    values, change = values.clamp(min=1e-18).unsqueeze(-2), (y - y.detach()) @ right.mH
+    values, change = values.unsqueeze(-2), (y - y.detach()) @ right.mH
+    values = values + (values[..., -1:] <= torch.finfo(y.dtype).eps * values[..., :1]) * lift(y)
     along = left.mH @ change
     moved = left + left @ ((along - along.mH) / (values + values.mT)) + (change - left @ along) / values
     return moved @ right
@@ -90,6 +92,8 @@ def _differential(y: Tensor, q: Tensor, change: Tensor) -> Tensor:
     if y.shape[-2] < y.shape[-1]:
         return _differential(y.mT, q.mT, change.mT).mT
     stretch, along = q.mH @ y, q.mH @ change
+    # A matrix of lower rank has no derivative. It gets that of one nearby with the same factor, to train away from it.
+    stretch = stretch + is_singular(stretch) * lift(y) * identity_like(stretch)
     result = q @ Lyapunov.apply(stretch, along - along.mH)
     if is_tall(y):
         result = result + (change - q @ along) @ torch.linalg.inv_ex(stretch).inverse

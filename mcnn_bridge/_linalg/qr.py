@@ -6,7 +6,7 @@ from torch import Tensor
 from .._torch import is_transformed
 from .constants import identity_like
 from .products import largest_norm, outer_square
-from .real import blurred, is_untracked, real_norm, rescaled
+from .real import blurred, is_untracked, lift, real_norm, rescaled
 
 # Cholesky-QR multiplies rounding errors by the condition number of YᴴY, so that must be shown to be small.
 _MAX_EXCESS = 16
@@ -26,6 +26,12 @@ def qr_factor(y: Tensor) -> Tensor:
         if excess < 0.5 or (excess < _MAX_EXCESS and not torch.linalg.cholesky_ex(square - identity / 2).info.any()):
             factor = torch.linalg.cholesky_ex(square, upper=True).L
             return torch.linalg.solve_triangular(factor, y, upper=True, left=False)
+    elif y.numel():
+        # As for the polar factor, a matrix of lower rank gets the derivative of one nearby with the same Q.
+        q = householder_factor(y.detach())
+        heights = (q.conj() * y.detach()).sum(-2, keepdim=True).real
+        dependent = heights <= 16 * torch.finfo(y.dtype).eps * real_norm(y.detach().mT, 1).unsqueeze(-2)
+        y = y + q * (dependent * lift(y))
     return householder_factor(y)
 
 

@@ -107,3 +107,9 @@ def real_norm(u: Tensor, ndim: int, keepdim: bool = False) -> Tensor:
     zero = square == 0
     norm = torch.where(zero, 0, torch.where(zero, 1, square).sqrt() * scale)
     return norm if keepdim else norm.squeeze(trailing_axes(ndim))
+
+
+def lift(y: Tensor) -> Tensor:
+    """By how much to raise the singular values of a matrix that lacks rank: a hundredth of its norm, or from 0 to 1."""
+    size = real_norm(y.detach(), 2, keepdim=True)
+    return torch.where(size == 0, 1, size / 100)

@@ -125,6 +125,13 @@ class Manifold(Interface):
         """The curvature that the constraint adds to the cost at each entry, if it differs from entry to entry."""
         return None
 
+    def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
+        """For points near an edge that the metric puts infinitely far away: a straight move away from it, downhill.
+
+        The gradient in the metric vanishes there, whatever the cost. The move has the size of `x`, or is zero.
+        """
+        return None
+
     def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
         """The manifold of `x.flatten(0, batch_ndim - 1)[chosen]`, for `x` of `shape`.
 
@@ -254,11 +261,15 @@ class Manifold(Interface):
     def _constraint_error(self, x: Tensor) -> Tensor:
         return real_norm(x - self.projx(x), self.ndim)
 
+    def _rounding(self, x: Tensor) -> float:
+        """The constraint error that a projection and its check may leave, where that can exceed the usual tolerance."""
+        return 0.0
+
     def _check_point_on_manifold(self, x: Tensor, *, atol: float = 1e-5, rtol: float = 1e-5) -> Verdict:
         if fault := self._dtype_fault(x):
             return False, fault
         error = self.constraint_error(x)
-        if (error <= atol + rtol).all():
+        if (error <= atol + rtol + self._rounding(x)).all():
             return True, None
         return False, f"the constraint error is {error.max().item():.2g}"
 

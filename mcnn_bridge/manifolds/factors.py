@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._linalg import identity_like, polar_factor, real_norm, rescaled
+from .._linalg import identity_like, is_singular, lift, polar_factor, real_norm, rescaled
 from .._torch import is_transformed
 
 
@@ -20,9 +20,7 @@ def inverse_gram(factor: Tensor) -> Tensor:
 def is_deficient(factor: Tensor) -> Tensor:
     """Whether the columns are dependent to the precision of their Gram matrix, whatever their lengths."""
     columns = rescaled(factor.detach().mT, 1)[0]
-    square = columns @ columns.mH
-    margin = 4 * square.shape[-1] * torch.finfo(factor.dtype).eps
-    return torch.linalg.cholesky_ex(square - margin * square * identity_like(square)).info[..., None, None] != 0
+    return is_singular(columns @ columns.mH)
 
 
 def with_full_rank(factor: Tensor) -> Tensor:
@@ -30,8 +28,7 @@ def with_full_rank(factor: Tensor) -> Tensor:
     deficient = is_deficient(factor)
     if not (factor.is_meta or is_transformed()) and not deficient.any():
         return factor
-    size = real_norm(factor.detach(), 2, keepdim=True)
-    return factor + deficient * torch.where(size == 0, 1, size / 100) * polar_factor(factor.detach())
+    return factor + deficient * lift(factor) * polar_factor(factor.detach())
 
 
 def rank_error(factor: Tensor) -> Tensor:

@@ -11,18 +11,25 @@ from torch import Tensor
 
 from .._linalg import (
     cholesky,
+    eigh,
     gram_log,
     hermitian_part,
     identity_like,
+    is_finite,
+    is_singular,
     is_untracked,
     matrix_exp,
     polar_factor,
     real_inner,
     real_norm,
+    rescaled,
 )
 from .._torch import is_transformed
 from .base import HessianMap, Manifold, broadcast_over, identities
 from .interface import check_square
+
+# An eigenvalue under this share of the norm can hide its gradient from a loose tolerance.
+_EDGE = 1e-2
 
 
 def _divided(factor: Tensor, u: Tensor) -> Tensor:
@@ -42,10 +49,6 @@ def _factor(x: Tensor) -> Tensor:
     return cholesky(x if is_untracked(x) else hermitian_part(x))
 
 
-def _is_indefinite(x: Tensor) -> Tensor:
-    return torch.linalg.cholesky_ex(x.detach()).info[..., None, None] != 0
-
-
 class HermitianPositiveDefinite(Manifold):
     """Hermitian matrices with positive eigenvalues, such as covariances, under the affine-invariant metric."""
 
@@ -58,7 +61,7 @@ class HermitianPositiveDefinite(Manifold):
     def projx(self, x: Tensor) -> Tensor:
         """The Hermitian part of `x`. If that is not positive definite, its eigenvalues' moduli, kept from zero."""
         x = hermitian_part(x)
-        indefinite, identity = _is_indefinite(x), identity_like(x)
+        indefinite, identity = is_singular(x), identity_like(x)
         if not (x.is_meta or is_transformed()) and not indefinite.any():
             return x.contiguous()
         modulus = hermitian_part(polar_factor(torch.where(indefinite, x, identity)).mH @ x)
@@ -116,9 +119,18 @@ class HermitianPositiveDefinite(Manifold):
         gradient = hermitian_part(factor.mH @ egrad @ factor)
         return lambda u, ehess: _coloured(factor, factor.mH @ ehess @ factor + _whitened(factor, u) @ gradient)
 
+    def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
+        size = real_norm(x, 2, keepdim=True)
+        if not (near := is_singular(x - _EDGE * size * identity_like(x))).any():
+            return None
+        # The positive part of −∇ keeps a point definite at any length.
+        values, vectors = eigh(hermitian_part(egrad).where(near & is_finite(egrad), 0))
+        move = vectors * rescaled((-values).relu(), 1)[0].unsqueeze(-2) @ vectors.mH
+        return hermitian_part(move * size)
+
     def _constraint_error(self, x: Tensor) -> Tensor:
         size = real_norm(x, 2).clamp(min=torch.finfo(x.dtype).tiny)
-        return real_norm(x - x.mH, 2) / size + _is_indefinite(hermitian_part(x))[..., 0, 0]
+        return real_norm(x - x.mH, 2) / size + is_singular(hermitian_part(x))[..., 0, 0]
 
     def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
         # There is no uniform distribution. These have condition numbers of about 15 at any size.

@@ -29,6 +29,7 @@ _ASSUMPTIONS = {
     **dict.fromkeys(("egrad2rgrad", "norm", "lower", "component_inner", "second_moment"), _METRIC),
     **dict.fromkeys(("expmap", "_expmap", "logmap", "_logmap", "parallel_transport"), _METRIC + _TANGENTS + _POINTS),
     **dict.fromkeys(("hessian_map", "entry_curvature"), _METRIC + _TANGENTS),
+    "inwards": _TANGENTS + _POINTS,
     **dict.fromkeys(("dim", "_constraint_error", "_random", "_origin"), _POINTS),
     "dist": (*_METRIC, *_TANGENTS, "logmap", "_logmap"),
     "euclidean_metric": (*_METRIC, "egrad2rgrad"),

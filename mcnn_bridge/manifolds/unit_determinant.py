@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._linalg import householder_factor, identity_like, real_entries, real_inner
+from .._linalg import householder_factor, identity_like, is_finite, real_entries, real_inner, real_norm
 from .base import HessianMap, Manifold, identities
 from .interface import COMPLEX, REAL, check_square
 from .linear_geodesics import flow, logarithm
 
 # Past this error after scaling, rounding has decided the determinant.
 _SINGULAR = 1e-3
+# The same for the change of log det that rounding can cause, which is about 1 on a singular matrix.
+_SENSITIVE = 0.02
 
 
 def _relative(x: Tensor, u: Tensor) -> Tensor:
@@ -40,6 +42,14 @@ def _normalised(x: Tensor) -> Tensor:
     return torch.where(log_scale == -torch.inf, identity_like(x), x * (-log_scale).exp())
 
 
+def _is_singular(x: Tensor) -> Tensor:
+    """Whether rounding decides the determinant: as scaling shows, or else by its sensitivity to each entry."""
+    point, eps = _normalised(x), torch.finfo(x.dtype).eps
+    sensitivity = real_norm(point * torch.linalg.inv_ex(point).inverse.mT, 2, keepdim=True) * eps
+    unsure = (_log_scale(point).abs() > _SINGULAR) | ~(sensitivity < _SENSITIVE) | (_log_scale(x) == -torch.inf)
+    return unsure & is_finite(x)
+
+
 class UnitDeterminant(Manifold):
     """Real or complex square matrices with abs(det W) = 1.
 
@@ -56,8 +66,8 @@ class UnitDeterminant(Manifold):
 
     def projx(self, x: Tensor) -> Tensor:
         """`x` over abs(det)^(1/n). A matrix that is singular to rounding gives the identity."""
-        point = _normalised(x)
-        return torch.where(_log_scale(point.detach()).abs() > _SINGULAR, identity_like(x), point).contiguous()
+        # The stand-in keeps a singular matrix's NaN out of the gradient.
+        return _normalised(torch.where(_is_singular(x.detach()), identity_like(x), x)).contiguous()
 
     def proju(self, x: Tensor, u: Tensor) -> Tensor:
         return u - _mean_diagonal(_relative(x, u)) * x

@@ -82,6 +82,10 @@ class _View(Manifold):
         convert = hessian_of(self.base, self._unwrap(x), self._unwrap(egrad))
         return lambda u, ehess: self._through(convert, u, ehess)
 
+    def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
+        move = self.base.inwards(self._unwrap(x), self._unwrap(egrad))
+        return None if move is None else self._wrap(move)
+
     def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
         base = self.base.select(self._base_shape(tuple(shape)), batch_ndim, chosen)
         return self if base is self.base else type(self)(**{**self._settings, "manifold": base})
@@ -100,6 +104,9 @@ class _View(Manifold):
     def _constraint_error(self, x: Tensor) -> Tensor:
         error = self.base.constraint_error(self._unwrap(x))
         return error.amax(axes) if (axes := self._inner_axes(error, x)) else error
+
+    def _rounding(self, x: Tensor) -> float:
+        return self.base._rounding(self._unwrap(x))
 
     def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
         return self._wrap(self.base.random(self._base_shape(shape), dtype=self._base_dtype(dtype), **options))
