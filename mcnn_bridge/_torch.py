@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Variable
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only as tree_map_only
 
 # The public forms of these take a device, or several times as long.
@@ -138,11 +139,22 @@ def gradients(
     return backward((value,), leaves, (torch.ones_like(value) if weights is None else weights,), keep_graph, keep_graph)
 
 
+class _Unchecked(TorchDispatchMode):
+    """A block in which a singular matrix gives infinities, and no error."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return None if func is torch.ops.aten._linalg_check_errors.default else func(*args, **(kwargs or {}))
+
+
 def backward(
     values: tuple[Tensor, ...], leaves: Sequence[Tensor], weights: tuple[Tensor, ...], retain: bool, create: bool
 ) -> list[Tensor]:
     """`torch.autograd.grad`, whose checks cost as much as a small pass. A leaf that is not reached gets zeros."""
-    found = Variable._execution_engine.run_backward(
-        values, weights, retain, create, tuple(leaves), True, accumulate_grad=False
-    )
+    arguments = values, weights, retain, create, tuple(leaves), True
+    try:
+        found = Variable._execution_engine.run_backward(*arguments, accumulate_grad=False)
+    except torch.linalg.LinAlgError:
+        # A pass that keeps its graph factors the matrices again, and one of a batch may be singular only now.
+        with _Unchecked():
+            found = Variable._execution_engine.run_backward(*arguments, accumulate_grad=False)
     return [torch.zeros_like(leaf) if each is None else each for leaf, each in zip(leaves, found, strict=True)]
