@@ -15,6 +15,7 @@ from . import scaling
 from .loop import Loop
 from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol
+from .review import leave_the_edge
 from .rows import Row, on_host
 from .second_descent import RETURNED, descend_again, has_returned
 from .stopping import TOLERANCES
@@ -40,6 +41,8 @@ _UNCONFIRMED = 1e-4
 ESCAPED = 1e12
 # By how much a longer move exceeds the first.
 _FURTHER = 30
+# A point that rounding alone moves by this share, in its metric, says nothing about the gradient.
+_SINGULAR = 1e-2
 
 
 class Care(enum.Enum):
@@ -61,6 +64,7 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)
+    problem.on_some(records["max_iter"] > 0, leave_the_edge)
     loop.converge(problem)
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
@@ -104,6 +108,7 @@ def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
     unmet = (records["tol"] == 0) & (records["grad_norm"] > records["gtol"]) & (records["gtol"] >= 0)
     records["exit"][_is_stationary(problem) & unmet] = Exit.UNREACHABLE
     exits = records["exit"]
+    exits[(exits == Exit.ROUNDING) & (records["eps"] > _SINGULAR)] = Exit.UNRESOLVED
     stuck = (
         (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | ((exits == Exit.MAX_ITER) & (records["nit"] > 500))
     )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import rule, rule_part
-from . import kernels
+from . import kernels, scaling
 from .method import Method, Ruling
 from .problem import Iterate, Problem
 from .rows import Row, dot, library, where
@@ -138,11 +138,14 @@ class LineSearchMethod(Method):
 def shortened(problem: Problem, step: Row) -> Row:
     """`step`, cut to the size of the point, or to a multiple of it if a factor is flat."""
     space = problem.space
+    point, reach, longest = problem.here.point, problem.scale.inverse_size, 1.0
     if space.euclidean:
         longest = _LONGEST_FLAT if space.has_flat else 1.0
-    else:
-        longest = _LONGEST_ON_FACTORS if any(each.quotient for each in space.product.manifolds) else 1.0
-    return kernels.shorten(step, space.covector(problem.here.point, step), problem.scale.inverse_size, longest)
+    elif space.quotients.any():
+        # Factors can cross decades within one stage, so their size is taken afresh.
+        growth = np.where(space.quotients, scaling.sizes(problem) / problem.scale.sizes, 1)
+        reach, longest = reach / space.spread(step, growth), _LONGEST_ON_FACTORS
+    return kernels.shorten(step, space.covector(point, step), reach, longest)
 
 
 def carried_gradient(problem: Problem, before: Iterate) -> Row:

@@ -6,6 +6,7 @@ from . import scaling
 from .method import Method
 from .problem import Problem
 from .records import Exit, rounding
+from .rows import on_host
 
 #: The trials of the first stage. Most problems need no other, and a review costs about ten evaluations.
 FIRST_STAGE = 80
@@ -13,11 +14,15 @@ FIRST_STAGE = 80
 _STALE = 3
 # How far above the measured floor, or the tolerance, a descent may end when it can make no progress.
 _NEAR = 100
+# The lengths at which to try a move away from an edge, relative to the point.
+_INWARD_SHARES = np.logspace(0, -4, 5)
+_MAY_GO_ON = (Exit.TOLERANCE, Exit.ROUNDING, Exit.CHECKPOINT, Exit.JITTER, Exit.NO_PROGRESS)
 
 
 def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     """Let each exit stand, or set it to RUNNING for another stage. `before` is the records at this one's start."""
     records, exits = problem.records, problem.records["exit"]
+    problem.on_some(np.isin(exits, _MAY_GO_ON), leave_the_edge)
     stalled = exits == Exit.NO_PROGRESS
     decrease = before["cost"] - records["cost"]
     records["measured"] &= decrease <= _NEAR**2 * records["noise"]
@@ -39,6 +44,20 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     hopeful = ~before["failed"] | (decrease > rounding(records))
     again = (exits == Exit.CHECKPOINT) | (exits == Exit.JITTER) | ((exits == Exit.NO_PROGRESS) & hopeful)
     exits[again] = Exit.RUNNING
+
+
+def leave_the_edge(problem: Problem) -> None:
+    """Go to a lower point that is near in the surrounding space, though far in the metric, if there is one."""
+    records, here = problem.records, problem.here
+    if (move := problem.space.inwards(here.point, here.egrad)) is None:
+        return
+    probes = [problem.probe(here.point + share * move) for share in _INWARD_SHARES.tolist()]
+    costs = np.nan_to_num([on_host(each.value) for each in probes], nan=np.inf)
+    lower = costs.min(0) < records["cost"] - _NEAR * problem.space.eps * abs(records["cost"])
+    for index, each in enumerate(probes):
+        problem.move_some(lower & (costs.argmin(0) == index), each)
+    problem.on_some(lower, scaling.calibrate)
+    records["exit"][lower], records["failed"][lower] = Exit.RUNNING, True
 
 
 def _at_checkpoint(problem: Problem, method: Method) -> None:

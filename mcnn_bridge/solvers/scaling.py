@@ -77,8 +77,9 @@ def sizes(problem: Problem) -> np.ndarray:
     return np.fmax(lengths(problem, problem.here.point), least).clip(max=problem.space.reach)
 
 
-def _least_share(problem: Problem) -> float:
-    return max(problem.space.eps, 1e-9) ** 0.5
+def _least_share(problem: Problem) -> np.ndarray:
+    """For each factor. The origin is no point of a quotient, whose size is a product that may be any number."""
+    return np.where(problem.space.quotients, problem.space.eps**4, max(problem.space.eps, 1e-9) ** 0.5)
 
 
 def _negligible(problem: Problem) -> np.ndarray:
@@ -89,7 +90,8 @@ def _negligible(problem: Problem) -> np.ndarray:
 def floor_at_origin(problem: Problem) -> np.ndarray:
     """At the origin, the data round more coarsely than the point does."""
     share = _least_share(problem)
-    return (problem.scale.sizes <= 1.01 * share * problem.scale.largest).any(-1) * problem.records["eps"] / share
+    at_origin = problem.scale.sizes <= 1.01 * share * problem.scale.largest
+    return at_origin.any(-1) * problem.records["eps"] / share.max()
 
 
 def calibrate(problem: Problem) -> None:

@@ -37,6 +37,7 @@ class Space:
         points = [math.prod(s[: len(s) - m.ndim]) for m, s in zip(product.manifolds, product.shapes, strict=True)]
         #: The longest step within each factor.
         self.reach = np.repeat([m.reach * n**0.5 for m, n in zip(product.manifolds, points, strict=True)], counts)
+        self.quotients = np.repeat([manifold.quotient for manifold in product.manifolds], counts)
         self._starts = self.widths.cumsum() - self.widths
         #: Which entries of a row are free, and so may each have a unit of their own.
         self.flat = np.repeat([manifold.flat for manifold in product.manifolds], self._widths)
@@ -119,6 +120,16 @@ class Space:
         triples = zip(self.product.manifolds, self.unpack(point), self.unpack(egrad), strict=True)
         found = [(manifold.entry_curvature(x, egrad), x) for manifold, x, egrad in triples]
         return self.pack([torch.zeros_like(x) if each is None else torch.complex(each, each) for each, x in found])
+
+    def inwards(self, point: Row, egrad: Row) -> Row | None:
+        """`Manifold.inwards`, if any factor is near an edge."""
+        if all(type(each).inwards is Manifold.inwards for each in self.product.manifolds):
+            return None
+        points = self.unpack(point)
+        moves = [m.inwards(*each) for m, *each in zip(self.product.manifolds, points, self.unpack(egrad), strict=True)]
+        if all(move is None for move in moves):
+            return None
+        return self.pack([torch.zeros_like(x) if move is None else move for move, x in zip(moves, points, strict=True)])
 
     def aligned(self, row: Row, target: Row, axis: int | None) -> Row:
         """`row`, turned as near to `target` as phases allow: one for all, or one for each line along `axis`."""
