@@ -53,7 +53,12 @@ class Designer:
             candidates = [(tuple(map(fitting.pursue, wide, self.ends, atoms)), done)]
         elif self.method not in ("rate", "phase-extraction") and len(h):
             candidates = [self._fitted(wide) for _ in range(self.starts)]
-        return best_of([self._completed(h, wide, *each) for each in candidates])
+        designs = [self._completed(h, wide, *each) for each in candidates]
+        *parts, converged, rate = best_of(designs)
+        # A start that was the maximum already beats the search that went back to it, by that search's tolerance.
+        for *_, ended, reached in designs:
+            converged = converged | (ended & (reached > (1 - 1e-5) * rate))
+        return *parts, converged, rate
 
     def _random(self, wide: Sequence[Tensor]) -> Phases:
         return tuple(fitting.random_phases(t, end, self.generator) for t, end in zip(wide, self.ends, strict=True))

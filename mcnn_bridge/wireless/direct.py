@@ -14,7 +14,7 @@ from ..manifolds import ComplexCircle
 from ..solvers import minimize
 from .grid import search_grid
 from .water_filling import water_filled
-from .wiring import Wiring, orthonormaliser
+from .wiring import Wiring, jittered, orthonormaliser
 
 Phases = tuple[Tensor, ...]
 _CIRCLES = (ComplexCircle(), ComplexCircle())
@@ -59,7 +59,7 @@ def maximise_rate(
     size = real_norm(channel, 2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-300)
     channel = channel * (size.clamp(1e-4, 1e6) / size)
     args = (channel.to(torch.complex64),)
-    result = solve(tuple(phases.to(torch.complex64) for phases in start), args=args, max_iter=_STEPS)
+    result = solve(tuple(jittered(phases).to(torch.complex64) for phases in start), args=args, max_iter=_STEPS)
     if exactly and not levels:
         result = solve(tuple(phases.to(channel.dtype) for phases in result.x), args=(channel,), tol=_EXACT_TOLERANCE)
     found = [result.x, search_grid(loss, result.x, _CIRCLES, args, levels)] if levels else [result.x]

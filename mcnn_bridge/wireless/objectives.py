@@ -20,6 +20,7 @@ from .duality import AMPLITUDES, uplink
 from .grid import rounded, search_grid
 from .links import Link
 from .water_filling import water_filled
+from .wiring import jittered
 
 Points = tuple[Tensor, Tensor]
 # The rate is then within 1e-4 of its limit. Its derivative needs the second tolerance.
@@ -79,14 +80,12 @@ class Objective(abc.ABC):
         """Power for the `served` users, and a point for the `favoured` ones."""
         weights = self.weights[owners]
         x = self.link.start(self.favourites[owners], favoured * weights)
-        # Real data keep real points real, and two users with one channel keep equal shares. Both are saddles.
-        turn = chirp(x[0].numel(), weights.dtype, x.device).view(x.shape[1:]) * 0.05j
-        squares = x.square().flatten(1)
-        turn = turn * (squares.sum(1).abs() > (1 - 1e-6) * squares.abs().sum(1)).view(-1, *[1] * turn.dim())
+        # Two users with one channel would keep equal shares, which is a saddle.
         uneven = 1 + chirp(weights.shape[1], weights.dtype, x.device) / 5
-        return self.link.manifold.projx(x * turn.exp()), AMPLITUDES.projx(
-            (uneven * weights.sqrt() * served).to(x.dtype)
-        )
+        squares = x.square().flatten(1)
+        is_real = (squares.sum(1).abs() > (1 - 1e-6) * squares.abs().sum(1)).view(-1, *[1] * (x.dim() - 1))
+        amplitudes = AMPLITUDES.projx((uneven * weights.sqrt() * served).to(x.dtype))
+        return self.link.manifold.projx(jittered(x).where(is_real, x)), amplitudes
 
     def first_starts(self) -> list[Points]:
         """A point that suits all the users, and one for each of the most promising."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._linalg import chirp
+
 _RIDGE = {torch.complex64: 1e-5, torch.complex128: 1e-13}
 
 
@@ -52,3 +54,10 @@ def with_full_rank(analog: Tensor) -> Tensor:
         first, analog = dependent & (dependent.cumsum(1) == 1), analog.clone()
         analog[:, attempt % antennas] *= 1 - 2 * first
     return analog
+
+
+def jittered(phases: Tensor) -> Tensor:
+    """Each turned by up to 3°. A descent would keep a symmetry, as of real data, and end at a saddle."""
+    return phases * (0.05j * chirp(phases[0].numel(), phases.dtype.to_real(), phases.device)).exp().view(
+        phases.shape[1:]
+    )

@@ -161,3 +161,21 @@ def test_ordinary_input_gives_the_same_rate(tmp_path):
 def test_bad_input_is_refused_by_name(changes, message):
     with pytest.raises(ValueError, match=message):
         wireless.hybrid_beamforming(**{"channel": channels(), "n_streams": 2, "n_rf": 2, "snr_db": 0, **changes})
+
+
+@pytest.mark.parametrize("wideband", [False, True])
+def test_a_real_channel_holds_no_design_at_a_saddle(wideband):
+    """Phases at the antennas change no rate, and leave nothing real."""
+    rng = np.random.default_rng(0)
+    channel = rng.normal(size=(30, *[3] * wideband, 8, 8))
+    turned = channel * np.exp(2j * np.pi * (rng.random((8, 1)) + rng.random(8)))
+    found, expected = (
+        mcnn.wireless.hybrid_beamforming(each, 1, 1, 10, wideband=wideband) for each in (channel, turned)
+    )
+    assert found.converged.all() and found.rate.mean() > 0.99 * expected.rate.mean()
+
+
+def test_a_start_that_is_the_maximum_has_converged():
+    design = mcnn.wireless.hybrid_beamforming(np.diag([4.0, 3, 2, 1]), 1, 1, 10)
+    assert design.converged
+    close(design.rate, np.log2(1 + 10 * 2.5**2), 1e-4)
