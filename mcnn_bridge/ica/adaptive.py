@@ -29,6 +29,7 @@ _APART_MARGIN = 1.5
 
 @kernel
 def _turn(re: np.ndarray, im: np.ndarray, angle: float, scale: float) -> None:
+    """Multiply by scale · exp(i · angle), in place."""
     cos, sin = scale * math.cos(angle), scale * math.sin(angle)
     for t in range(len(re)):
         re[t], im[t] = cos * re[t] - sin * im[t], sin * re[t] + cos * im[t]

@@ -25,8 +25,10 @@ _NEARLY_REAL = 0.08
 # A skewed density has one more term to fit by chance, so its gain over a Gaussian must be this many times the
 # others', and more by this over the samples.
 _SKEW_MARGIN, _CHANCE = 1.5, 15
-# The parts of a source are fitted apart only if their fourth cumulants differ by this much.
-_UNLIKE = 0.2
+# The parts of a source are fitted apart only if their fourth cumulants differ by this much, or their variances by this.
+_UNLIKE, _UNEQUAL = 0.2, 0.2
+# A part with less of the variance is only noise.
+_LEAST_PART = 1e-3
 
 
 @kernel
@@ -88,14 +90,17 @@ def fit(re: np.ndarray, im: np.ndarray, is_complex: bool) -> tuple[Density, floa
 
 @kernel
 def axis_of_parts(re: np.ndarray, im: np.ndarray) -> tuple[float, bool]:
-    """For an output of variance 1: the angle at which it may have independent parts, and whether those are unlike.
+    """For an output as `fit` takes it: the angle at which it may have independent parts, and whether those are unlike.
 
     The cumulant of y³ȳ is the difference of their fourth cumulants, and turns with twice the phase.
     """
-    real = imaginary = 0.0
+    real = imaginary = difference = 0.0
     for t in range(len(re)):
         excess = re[t] * re[t] + im[t] * im[t] - 3
         real, imaginary = real + excess * (re[t] * re[t] - im[t] * im[t]), imaginary + excess * 2 * re[t] * im[t]
+        difference += re[t] * re[t] - im[t] * im[t]
+    if difference > _UNEQUAL * len(re):
+        return 0.0, True
     return math.atan2(imaginary, real) / 2, math.hypot(real, imaginary) > _UNLIKE * len(re)
 
 
@@ -105,7 +110,7 @@ def fit_part(part: np.ndarray, density: np.ndarray) -> float:
     variance, unit = 0.0, np.empty_like(part)
     for t in range(len(part)):
         variance += part[t] * part[t] / len(part)
-    if variance < _NEARLY_REAL:
+    if variance < _LEAST_PART:
         return -math.inf
     for t in range(len(part)):
         unit[t] = part[t] / math.sqrt(variance)

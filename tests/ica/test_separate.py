@@ -276,3 +276,11 @@ def test_complex_sources_with_unlike_parts(other, share):
     mixing = rng.normal(size=(12, 3, 3)) + 1j * rng.normal(size=(12, 3, 3))
     result = ica.separate(mixing @ drawn)
     assert result.converged.all() and ica.amari_index(result.unmixing, mixing).max() < 0.035
+
+
+@pytest.mark.parametrize("amplitude", [0.2, 0.5])
+def test_sources_whose_weaker_part_alone_is_not_gaussian(amplitude):
+    rng, shape = np.random.default_rng(0), (10, 2, 3000)
+    drawn = rng.normal(size=shape) + 1j * amplitude * rng.choice([-1, 1], shape)
+    mixing = rng.normal(size=(10, 2, 2)) + 1j * rng.normal(size=(10, 2, 2))
+    assert ica.amari_index(ica.separate(mixing @ drawn).unmixing, mixing).max() < 0.035
