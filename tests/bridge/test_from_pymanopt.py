@@ -94,3 +94,21 @@ def test_the_logarithm_on_a_real_stiefel_manifold_arrives_or_is_refused(shape):
         except ValueError as error:
             refusals.append(str(error))
     assert all("no real geodesic" in each for each in refusals)
+
+
+@pytest.mark.parametrize(
+    ("original", "farthest"),
+    [
+        (theirs.Oblique(3, 2), np.pi * 2**0.5),
+        (theirs.SphereSubspaceIntersection(np.eye(4)[:, :3]), np.pi),
+        (theirs.PoincareBall(3), None),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_the_distance_between_equal_and_opposite_points(original, farthest):
+    manifold = mcnn.from_pymanopt(original)
+    for _ in range(5):
+        x, y = original.random_point(), original.random_point()
+        close(manifold.dist(point := torch.tensor(x), torch.tensor(y)), original.dist(x, y), 1e-7)
+        close(manifold.dist(point, point), 0)
+        close(manifold.dist(point, -point), farthest or original.dist(x, -x), 1e-7)

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, minres
 from torch import Tensor
 
 from ...manifolds import HermitianPositiveDefinite, Manifold
+from ...manifolds.real_forms import RealSphere
 from ...solvers import without_derivative
 from ..reference import Array
 from .probing import has_euclidean_metric, provides, sample, seeded
@@ -53,6 +54,7 @@ _LOWERED: dict[type, Callable[[Array, Array], Array]] = {
     theirs.PoincareBall: lambda x, u: u * (2 / (1 - (x * x).sum(-1, keepdims=True))) ** 2,
     theirs.SpecialHermitianPositiveDefinite: lambda x, u: np.linalg.solve(x, u) @ np.linalg.inv(x),
 }
+_OF_UNIT_COLUMNS = (theirs.Oblique, theirs.SphereSubspaceIntersection, theirs.SphereSubspaceComplementIntersection)
 _QUOTIENTS = (theirs.PSDFixedRank, theirs.PSDFixedRankComplex)
 
 
@@ -88,6 +90,17 @@ class _Geometry:
         if not provides(self.manifold, "transport"):
             return self.project(y, v)
         return self.manifold.embedding(y, self.manifold.transport(x, y, self.own(x, v)))
+
+    def log(self, x: Array, y: Array) -> Array:
+        # pymanopt's own can be NaN between equal points, and zero between opposite ones.
+        if type(self.manifold) in _OF_UNIT_COLUMNS:
+            u = RealSphere(ndim=1).logmap(torch.from_numpy(x.T), torch.from_numpy(y.T)).numpy().T
+            # Towards an antipode, that may have chosen a direction outside a subspace.
+            length, u = np.linalg.norm(u, axis=0), self.project(x, u)
+            return u * length / np.linalg.norm(u, axis=0).clip(1e-300)
+        with np.errstate(invalid="ignore"):
+            u = self.manifold.embedding(x, self.manifold.log(x, y))
+        return np.where(np.isnan(u) & (x == y), 0, u)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         if self._converts:
@@ -248,7 +261,7 @@ class Wrapped(Manifold):
         return self._apply(lambda x, u: self.original.exp(x, self.geometry.own(x, u)), x, u)
 
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
-        return self._apply(lambda x, y: self.original.embedding(x, self.original.log(x, y)), x, y)
+        return self._apply(self.geometry.log, x, y)
 
     def dim(self, x: Tensor) -> int:
         # pymanopt counts the imaginary parts of this one's diagonal.
