@@ -57,7 +57,10 @@ def check_hessian(
         of_cost.append(excess(dot(image, v), measured, doubt, scale := dot(abs(image), abs(v))))
         halved.append(excess(2 * dot(image, v), measured, doubt, scale))
 
-        riemannian = probe.lowered(probe.pack(convert(probe.unpack(u), ehess)))
+        riemannian = probe.lowered(vector := probe.pack(convert(probe.unpack(u), ehess)))
+        # A normal part would show against no tangent vector.
+        size = probe.norms(vector) + probe.norms(image)
+        of_manifold.append(excess(probe.norms(vector - probe.tangent(vector)), 0 * size, 0 * size, size))
         v = v[:1] if any(each.quotient for each in inputs.manifolds) else v
         added, doubt = _geometric_term(probe, probe.pack(egrads), gradient, v)
         scale = dot(abs(image) + abs(riemannian) + 1e-3 * abs(probe.pack(egrads)), abs(v))

@@ -120,6 +120,7 @@ class _Checks:
         m, x, w, (u, _) = self.m, self.x, self.w, self._tangents()
         yield "logmap does not undo expmap", w + m.logmap(x, y := m.expmap(x, u)), w + u
         yield "dist is not the length of the geodesic", m.dist(x, y), m.norm(x, u)
+        yield "dist2 is not the square of dist", m.dist2(x, y), m.inner(x, u, u)
 
     def batches(self) -> Laws:
         m, x, w, (u, v) = self.m, self.x, self.w, self._tangents()

@@ -242,3 +242,16 @@ def test_check_hessian_names_hessp_or_the_manifold():
     assert "double it" in str(check(STIEFEL, lambda x, u: a.mH @ a @ u))
     report = check(planted(STIEFEL, **FAULTS["no curvature"][2]), None)
     assert not report and "manifold's Hessian is wrong" in str(report)
+
+
+def test_a_hessian_that_is_not_tangent_and_a_wrong_dist2_are_found():
+    class Unprojected(mcnn.ComplexSphere):
+        def ehess2rhess(self, x, egrad, ehess, u):
+            return ehess - u * (x.conj() * egrad).sum(-1, keepdim=True).real + x * u[..., :1].real
+
+    class Unsquared(mcnn.ComplexSphere):
+        def dist2(self, x, y, *, keepdim=False):
+            return self.dist(x, y, keepdim=keepdim)
+
+    assert list(mcnn.check_manifold(Unprojected(1), (5,)).faults) == ["Hessian"]
+    assert list(mcnn.check_manifold(Unsquared(1), (5,)).faults) == ["logarithm"]
