@@ -18,6 +18,7 @@ without_autocast = torch._C._DisableAutocast
 get_fp32_precision = torch._C._get_fp32_precision_getter
 set_fp32_precision = torch._C._set_fp32_precision_setter
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
+_SYMBOLIC_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 
 
 def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +29,14 @@ def constant_when_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_transformed() -> bool:
     """Whether torch.compile, a trace, torch.func or forward-mode autograd is running the code."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing() or is_forward_or_functional()
+    return is_symbolic() or torch._C._is_tracing() or is_forward_or_functional()
+
+
+def is_symbolic() -> bool:
+    """Whether tensors may have no values, or none that a graph could branch on: as in make_fx, or when fake."""
+    if torch.compiler.is_compiling():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _SYMBOLIC_MODES))
 
 
 def is_compiled_graph() -> bool:
@@ -56,7 +64,7 @@ def is_plain(x: object) -> bool:
 
 
 def is_intercepted() -> bool:
-    """`is_transformed`, or whether a mode, such as make_fx's or that of fake tensors, sees each operation."""
+    """`is_transformed`, or whether a mode, such as a counter of operations, sees each operation."""
     return is_transformed() or torch._C._len_torch_dispatch_stack() > 0
 
 

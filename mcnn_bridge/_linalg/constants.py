@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from .._torch import is_transformed
+from .._torch import is_symbolic, is_transformed
 
 _MAX_KEPT = 256
 # A larger identity costs less to make than the product that it enters.
@@ -19,7 +19,7 @@ def kept(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @functools.wraps(make)
     def lookup(*key: Hashable) -> Tensor:
-        if torch.compiler.is_compiling():
+        if is_symbolic():
             return make(*key)
         if (found := cache.get(key)) is None:
             with torch.inference_mode(False):

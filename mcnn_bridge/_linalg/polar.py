@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch import is_symbolic
 from .constants import identity_like
 from .hermitian import Lyapunov, eigh, is_singular
 from .products import add_times_small, gram_excess, is_tall, largest_norm, outer_square
@@ -22,7 +23,7 @@ def polar_factor(y: Tensor) -> Tensor:
     """The nearest matrix with orthonormal columns (rows, if wide). A non-finite matrix gives NaN."""
     if is_untracked(y):
         return _polar(y)
-    return _in_one_graph(y) if torch.compiler.is_compiling() else _Polar.apply(y)
+    return _in_one_graph(y) if is_symbolic() else _Polar.apply(y)
 
 
 def _in_one_graph(y: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import mcnn_bridge as mcnn
 from mcnn_bridge._linalg import InDouble
@@ -101,3 +102,14 @@ def test_grassmann_s_logarithm_by_angles_is_its_series(shape, length, dtype):
     x = plain(manifold.random(6, *shape, dtype=dtype))
     y = manifold.retr(x, length * manifold.proju(x, normal(6, *shape, dtype=dtype)))
     close(1 + manifold.logmap(x, y), 1 + manifold.logmap(x, y.clone().requires_grad_()))
+
+
+@pytest.mark.parametrize("manifold", [*MANIFOLDS, mcnn.HermitianPositiveDefinite()], ids=repr)
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_a_traced_graph_holds_for_other_data(manifold, mode):
+    def function(w, u):
+        x = manifold.projx(w)
+        return manifold.norm(x, manifold.proju(manifold.retr(x, manifold.proju(x, u)), u))
+
+    graph = make_fx(function, tracing_mode=mode)(normal(3, 3), normal(3, 3))
+    close(graph(w := normal(3, 3), u := normal(3, 3)), function(w, u), 1e-9)
