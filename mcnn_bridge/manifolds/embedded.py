@@ -73,9 +73,3 @@ class EmbeddedManifold(Manifold):
                 return None
         suited = x.is_cpu and dtype in self.dtypes and len(shape) >= self.ndim and is_untracked(x, vectors[0])
         return self.cpu_kernel(shape) if suited else None
-
-
-def checked_ndim(ndim: int, least: int) -> int:
-    if not isinstance(ndim, int) or ndim < least:
-        raise ValueError(f"ndim counts the axes of one point: pass an integer of at least {least}, not {ndim!r}")
-    return ndim

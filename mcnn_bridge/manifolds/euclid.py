@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .. import _kernels
+from .._arrays import require_count
 from .._linalg import real_entries, real_inner, real_norm
 from . import shortcuts
 from .base import HessianMap, Kernel, broadcast_over
-from .embedded import EmbeddedManifold, checked_ndim
+from .embedded import EmbeddedManifold
 
 
 class ComplexEuclid(EmbeddedManifold):
@@ -24,8 +25,8 @@ class ComplexEuclid(EmbeddedManifold):
     _shortcuts = shortcuts.EUCLID
 
     def __init__(self, ndim: int = 0) -> None:
-        super().__init__(ndim=checked_ndim(ndim, 0))
-        self.ndim = ndim
+        super().__init__(ndim=require_count(ndim, "ndim, the number of axes of one point,", 0))
+        self.ndim = int(ndim)
 
     def _projx(self, x: Tensor) -> Tensor:
         return x

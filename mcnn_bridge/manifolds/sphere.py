@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import _kernels
-from .._arrays import Data, as_tensor
+from .._arrays import Data, as_tensor, require_count
 from .._linalg import kept, real_dtype, real_entries, real_norm, spherical
 from . import shortcuts
 from .base import HessianMap, Kernel
-from .embedded import EmbeddedManifold, checked_ndim
+from .embedded import EmbeddedManifold
 from .interface import Verdict
 
 # The radii cross to a device once.
@@ -36,7 +36,7 @@ class ComplexSphere(EmbeddedManifold):
     _shortcuts = shortcuts.SPHERE
 
     def __init__(self, ndim: int = 2, radius: Data = 1.0) -> None:
-        ndim, radius = checked_ndim(ndim, 0), _checked_radius(radius)
+        ndim, radius = require_count(ndim, "ndim, the number of axes of one point,", 0), _checked_radius(radius)
         super().__init__(ndim=ndim, radius=radius)
         self.ndim, self.radius = ndim, radius
 
