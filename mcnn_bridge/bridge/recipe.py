@@ -1,5 +1,6 @@
 """A problem as one formula for torch and for autograd.numpy, and the `Problem` that it makes."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -45,14 +46,18 @@ def from_recipe(name: str, recipe: Recipe, seed: int) -> Problem:
     def numpy_cost(*points: Array) -> Any:
         return cost(autograd.numpy, *points, *data)
 
+    def hessian(*both: Array) -> Any:
+        with warnings.catch_warnings():
+            # autograd warns of a linear cost's.
+            warnings.filterwarnings("ignore", "Output seems independent of input")
+            return numpy_cost.get_hessian_operator()(*both)
+
     return Problem(
         name,
         manifolds,
         start,
         cost=lambda *points: cost(torch, *points, *tensors),
-        reference=reference_problem(
-            product, numpy_cost, numpy_cost.get_gradient_operator(), numpy_cost.get_hessian_operator()
-        ),
+        reference=reference_problem(product, numpy_cost, numpy_cost.get_gradient_operator(), hessian),
         optimum=None if optimum is None else float(optimum),
         seed=seed,
         terms=terms,
