@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arrays import in_precision
 from .._torch import is_symbolic
 from .constants import identity_like
 from .hermitian import Lyapunov, eigh, is_singular
@@ -17,6 +18,8 @@ from .series import polar_by_series
 _MAX_CONDITION = 32
 # Up to this many entries times the short side, one SVD costs less than the calls of a long series.
 _SMALL_WORK = 16**3
+# On longer columns of equal entries, the sums of an SVD in single precision leave an error of 1e-5 or more.
+_LONG_SIDE = 1000
 
 
 def polar_factor(y: Tensor) -> Tensor:
@@ -84,8 +87,8 @@ def _by_svd(y: Tensor) -> Tensor:
         y, scale = rescaled(y, 2)
         finite = scale.isfinite()
         return torch.where(finite, _by_svd(torch.where(finite, y, 0)), math.nan)
-    left, _, right = _svd(y)
-    return _polished(left @ right)
+    left, _, right = _svd(in_precision(y, torch.float64) if max(y.shape[-2:]) > _LONG_SIDE else y)
+    return _polished((left @ right).to(y.dtype))
 
 
 def _differential(y: Tensor, q: Tensor, change: Tensor) -> Tensor:
