@@ -7,7 +7,7 @@ from .hermitian import cholesky, eigh, hermitian_part, is_finite, is_singular
 from .logarithm import DERIVATIVE_ORDERS, exp_differences, gram_log, unitary_eig, unitary_log
 from .polar import polar_factor
 from .precision import SINGLE, InDouble, at_full_precision, full_precision, is_precision_lowered
-from .products import add_product, add_times_small, gram_excess, product, small_product
+from .products import LONGEST_SUM, add_product, add_times_small, gram_excess, product, small_product
 from .qr import factor_after_step, householder_factor, qr_factor
 from .real import (
     as_real,
@@ -27,6 +27,7 @@ from .real import (
 
 __all__ = [
     "DERIVATIVE_ORDERS",
+    "LONGEST_SUM",
     "SINGLE",
     "InDouble",
     "add_product",

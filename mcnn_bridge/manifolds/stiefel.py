@@ -9,11 +9,12 @@ from torch import Tensor
 from .. import _kernels
 from .._arrays import require_choice
 from .._linalg import (
+    LONGEST_SUM,
     add_product,
     add_times_small,
     factor_after_step,
+    gram_excess,
     householder_factor,
-    identity_like,
     polar_factor,
     product,
     qr_factor,
@@ -85,11 +86,10 @@ class ComplexStiefel(EmbeddedManifold):
         return lambda u, ehess: self._proju(x, add_times_small(ehess, u, multiplier, -0.5))
 
     def _constraint_error(self, x: Tensor) -> Tensor:
-        return (small_product(x, x) - identity_like(x)).abs().amax((-2, -1))
+        return gram_excess(x).abs().amax((-2, -1))
 
     def _rounding(self, x: Tensor) -> float:
-        # BLAS adds up runs of a column in order. Equal entries all round alike, by a sixth of eps each as measured.
-        return min(max(x.shape[-2:]), 4096) * torch.finfo(x.dtype).eps / 4
+        return min(max(x.shape[-2:]), LONGEST_SUM) * torch.finfo(x.dtype).eps / 4
 
     def _random(self, shape: tuple[int, ...], dtype: torch.dtype, **options: Any) -> Tensor:
         return householder_factor(torch.randn(shape, dtype=dtype, **options))
