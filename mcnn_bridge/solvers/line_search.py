@@ -25,6 +25,9 @@ _PATIENCE, _MAX_ATTEMPTS = 3, 30
 _LONGEST_FLAT = 1e6
 # A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
 _LONGEST_ON_FACTORS = 0.5
+# Factors can cross decades within one stage. Once they have shrunk or grown so much, a step is cut to their present
+# size. Always doing so solved 6 of 16 sparse completions, against 11.
+_FAR_SIZE = 30
 
 
 @rule_part
@@ -142,8 +145,9 @@ def shortened(problem: Problem, step: Row) -> Row:
     if space.euclidean:
         longest = _LONGEST_FLAT if space.has_flat else 1.0
     elif space.quotients.any():
-        # Factors can cross decades within one stage, so their size is taken afresh.
-        growth = np.where(space.quotients, scaling.sizes(problem) / problem.scale.sizes, 1)
+        sizes, scale = scaling.sizes(problem), problem.scale
+        far = (sizes > _FAR_SIZE * scale.sizes) | (_FAR_SIZE * sizes < scale.largest)
+        growth = np.where(space.quotients & far, sizes / scale.sizes, 1)
         reach, longest = reach / space.spread(step, growth), _LONGEST_ON_FACTORS
     return kernels.shorten(step, space.covector(point, step), reach, longest)
 
