@@ -126,9 +126,9 @@ class Manifold(Interface):
         return None
 
     def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
-        """For points near an edge that the metric puts infinitely far away: a straight move away from it, downhill.
+        """Near an edge that the metric puts infinitely far away: points away from it, downhill, along a first axis.
 
-        The gradient in the metric vanishes there, whatever the cost. The move has the size of `x`, or is zero.
+        The gradient in the metric vanishes there, whatever the cost.
         """
         return None
 

@@ -30,6 +30,7 @@ from .interface import check_square
 
 # An eigenvalue under this share of the norm can hide its gradient from a loose tolerance.
 _EDGE = 1e-2
+_SHARES = (1, 0.1, 1e-2, 1e-3, 1e-4)
 
 
 def _divided(factor: Tensor, u: Tensor) -> Tensor:
@@ -47,6 +48,18 @@ def _coloured(factor: Tensor, white: Tensor) -> Tensor:
 def _factor(x: Tensor) -> Tensor:
     # The Hermitian part makes a gradient by X Hermitian, whichever triangle is read.
     return cholesky(x if is_untracked(x) else hermitian_part(x))
+
+
+def _inverse(x: Tensor) -> Tensor:
+    root = _divided(_factor(x), identity_like(x))
+    return hermitian_part(root.mH @ root)
+
+
+def _raised(x: Tensor, downhill: Tensor) -> Tensor:
+    """`x` plus the positive part of `downhill`, which keeps it definite, at each of `_SHARES` of its size."""
+    values, vectors = eigh(hermitian_part(downhill).where(is_finite(downhill), 0))
+    move = hermitian_part(vectors * rescaled(values.relu(), 1)[0].unsqueeze(-2) @ vectors.mH)
+    return torch.stack([x + move * (share * real_norm(x, 2, keepdim=True)) for share in _SHARES])
 
 
 class HermitianPositiveDefinite(Manifold):
@@ -120,13 +133,13 @@ class HermitianPositiveDefinite(Manifold):
         return lambda u, ehess: _coloured(factor, factor.mH @ ehess @ factor + _whitened(factor, u) @ gradient)
 
     def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
-        size = real_norm(x, 2, keepdim=True)
-        if not (near := is_singular(x - _EDGE * size * identity_like(x))).any():
+        near = is_singular(x - _EDGE * real_norm(x, 2, keepdim=True) * identity_like(x))
+        if not near.any():
             return None
-        # The positive part of −∇ keeps a point definite at any length.
-        values, vectors = eigh(hermitian_part(egrad).where(near & is_finite(egrad), 0))
-        move = vectors * rescaled((-values).relu(), 1)[0].unsqueeze(-2) @ vectors.mH
-        return hermitian_part(move * size)
+        # A large eigenvalue is a small one of the inverse, by which the gradient is −X∇X.
+        inverse, unit = _inverse(x), rescaled(x, 2)[0]
+        points = torch.cat([_raised(x, -egrad), _inverse(_raised(inverse, unit @ egrad @ unit))])
+        return points.where(near & is_finite(points), x)
 
     def _constraint_error(self, x: Tensor) -> Tensor:
         size = real_norm(x, 2).clamp(min=torch.finfo(x.dtype).tiny)

@@ -83,8 +83,8 @@ class _View(Manifold):
         return lambda u, ehess: self._through(convert, u, ehess)
 
     def inwards(self, x: Tensor, egrad: Tensor) -> Tensor | None:
-        move = self.base.inwards(self._unwrap(x), self._unwrap(egrad))
-        return None if move is None else self._wrap(move)
+        points = self.base.inwards(self._unwrap(x), self._unwrap(egrad))
+        return None if points is None else self._wrap(points)
 
     def select(self, shape: Sequence[int], batch_ndim: int, chosen: np.ndarray) -> Self:
         base = self.base.select(self._base_shape(tuple(shape)), batch_ndim, chosen)

@@ -14,8 +14,6 @@ FIRST_STAGE = 80
 _STALE = 3
 # How far above the measured floor, or the tolerance, a descent may end when it can make no progress.
 _NEAR = 100
-# The lengths at which to try a move away from an edge, relative to the point.
-_INWARD_SHARES = np.logspace(0, -4, 5)
 _MAY_GO_ON = (Exit.TOLERANCE, Exit.ROUNDING, Exit.CHECKPOINT, Exit.JITTER, Exit.NO_PROGRESS)
 
 
@@ -48,10 +46,9 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
 
 def leave_the_edge(problem: Problem) -> None:
     """Go to a lower point that is near in the surrounding space, though far in the metric, if there is one."""
-    records, here = problem.records, problem.here
-    if (move := problem.space.inwards(here.point, here.egrad)) is None:
+    records = problem.records
+    if not (probes := list(map(problem.probe, problem.space.inwards(problem.here.point, problem.here.egrad)))):
         return
-    probes = [problem.probe(here.point + share * move) for share in _INWARD_SHARES.tolist()]
     costs = np.nan_to_num([on_host(each.value) for each in probes], nan=np.inf)
     lower = costs.min(0) < records["cost"] - _NEAR * problem.space.eps * abs(records["cost"])
     for index, each in enumerate(probes):

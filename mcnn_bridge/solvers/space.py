@@ -121,15 +121,17 @@ class Space:
         found = [(manifold.entry_curvature(x, egrad), x) for manifold, x, egrad in triples]
         return self.pack([torch.zeros_like(x) if each is None else torch.complex(each, each) for each, x in found])
 
-    def inwards(self, point: Row, egrad: Row) -> Row | None:
-        """`Manifold.inwards`, if any factor is near an edge."""
+    def inwards(self, point: Row, egrad: Row) -> list[Row]:
+        """The points of `Manifold.inwards`, with one stack moved at a time."""
         if all(type(each).inwards is Manifold.inwards for each in self.product.manifolds):
-            return None
-        points = self.unpack(point)
-        moves = [m.inwards(*each) for m, *each in zip(self.product.manifolds, points, self.unpack(egrad), strict=True)]
-        if all(move is None for move in moves):
-            return None
-        return self.pack([torch.zeros_like(x) if move is None else move for move, x in zip(moves, points, strict=True)])
+            return []
+        points, rows = self.unpack(point), []
+        for index, (manifold, *given) in enumerate(
+            zip(self.product.manifolds, points, self.unpack(egrad), strict=True)
+        ):
+            if (found := manifold.inwards(*given)) is not None:
+                rows += [self.pack([*points[:index], x, *points[index + 1 :]]) * 1 for x in found]
+        return rows
 
     def aligned(self, row: Row, target: Row, axis: int | None) -> Row:
         """`row`, turned as near to `target` as phases allow: one for all, or one for each line along `axis`."""

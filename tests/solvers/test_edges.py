@@ -73,3 +73,18 @@ def test_a_singular_matrix_in_a_backward_pass_spoils_no_other():
     (found,) = gradients(Inverting.apply(x), [x], keep_graph=True)
     close(found[0], torch.eye(2) / 2)
     assert not found[1].isfinite().all()
+
+
+def test_a_large_eigenvalue_hides_no_gradient(dtype):
+    target = (1e10 if dtype == C128 else 1e5) * DEFINITE.random(3, 4, 4, dtype=dtype).data
+    start = torch.eye(4, dtype=dtype).expand(3, 4, 4)
+    result = mcnn.minimize(lambda x, a: misfit(x.inverse(), a), start, DEFINITE, args=(target,), method="trust-regions")
+    assert result.success.all()
+    close(result.x @ target, start, 1e-3)
+
+
+def test_a_large_eigenvalue_hides_none_from_the_default_method():
+    target = 1e10 * DEFINITE.random(4, 4, dtype=C128).data
+    result = mcnn.minimize(lambda x: misfit(x.inverse(), target), torch.eye(4, dtype=C128), DEFINITE)
+    assert result.success
+    close(result.x @ target, torch.eye(4), 1e-6)
