@@ -26,8 +26,10 @@ _LONGEST_FLAT = 1e6
 # A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
 _LONGEST_ON_FACTORS = 0.5
 # Factors can cross decades within one stage. Once they have shrunk or grown so much, a step is cut to their present
-# size. Always doing so solved 6 of 16 sparse completions, against 11.
+# size. Always doing so solved 6 of 16 sparse completions, against 10.
 _FAR_SIZE = 30
+# Until then it stays under their present size, or a fit to small data loses a rank, as 1 in 5 did.
+_NEARLY_ALL = 0.975
 
 
 @rule_part
@@ -147,7 +149,10 @@ def shortened(problem: Problem, step: Row) -> Row:
     elif space.quotients.any():
         sizes, scale = scaling.sizes(problem), problem.scale
         far = (sizes > _FAR_SIZE * scale.sizes) | (_FAR_SIZE * sizes < scale.largest)
-        growth = np.where(space.quotients & far, sizes / scale.sizes, 1)
+        growth = np.where(
+            far, sizes / scale.sizes, np.minimum(1, _NEARLY_ALL / _LONGEST_ON_FACTORS * sizes / scale.sizes)
+        )
+        growth = np.where(space.quotients, growth, 1)
         reach, longest = reach / space.spread(step, growth), _LONGEST_ON_FACTORS
     return kernels.shorten(step, space.covector(point, step), reach, longest)
 
