@@ -11,7 +11,7 @@ import enum
 import numpy as np
 import torch
 
-from . import scaling
+from . import oversized, scaling
 from .loop import Loop
 from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol
@@ -60,12 +60,12 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     """Give each problem its final point and exit."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
-    records["bar"] = np.inf
+    records["bar"], records["start_cost"] = np.inf, records["cost"]
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)
     problem.on_some(records["max_iter"] > 0, leave_the_edge)
-    loop.converge(problem)
+    loop.converge(problem, None if care in (Care.RESUMED, Care.NONE) else oversized.start_smaller)
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
     _confirm_all(problem, loop, care, _REACH)

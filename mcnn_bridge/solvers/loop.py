@@ -66,11 +66,16 @@ class Loop:
             self.interrupted = Exit.MAX_TIME
         return self.interrupted is not None
 
-    def converge(self, problem: Problem) -> None:
-        """Descend until each problem is stationary in the scale of where it ends, or has another exit."""
+    def converge(self, problem: Problem, after_stage: Callable[[Problem, "Loop"], None] | None = None) -> None:
+        """Descend until each problem is stationary in the scale of where it ends, or has another exit.
+
+        `after_stage` may change the points and their exits.
+        """
         going, trials = np.ones(len(problem.records), bool), FIRST_STAGE
         while going.any():
             problem.on_some(going, self._stage, trials)
+            if after_stage and not self.interrupted:
+                after_stage(problem, self)
             going = problem.records["exit"] == Exit.RUNNING
             # A kink that is suspected is looked at again soon.
             longest = FIRST_STAGE // 2 if (problem.records["kinks"][going] > 0).all() else _LONGEST_STAGE

@@ -99,6 +99,7 @@ RECORD = np.dtype(
         ("bar", float),
         ("spare_steps", int),
         ("reach", float),
+        ("start_cost", float),  # 0 once a smaller start has been considered
         ("nudged", bool),
         ("equilibrated", bool),
         ("repeated", bool),

@@ -1,5 +1,9 @@
 """Descending again from near an answer, and comparing the two ends."""
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -17,21 +21,40 @@ _OUT_OF_SCALE = 100
 RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
 
 
+@contextlib.contextmanager
+def aside(problem: Problem) -> Iterator[Problem]:
+    """Afterwards `problem` is back where it was, but for its counts, and the one given holds where it got to."""
+    records, other = problem.records, dataclasses.replace(problem)
+    first = records.copy()
+    yield other
+    other.records, records[:] = records.copy(), first
+    problem.here, problem.scale, other.here, other.scale = other.here, other.scale, problem.here, problem.scale
+    records["nfev"], records["spare_steps"] = other.records["nfev"], other.records["spare_steps"]
+
+
+def adopt(problem: Problem, chosen: np.ndarray, other: Problem) -> None:
+    """Go on from where the chosen problems got to `aside`."""
+
+    def take_over(part: Problem, last: np.ndarray, end: Iterate, scale: Scale) -> None:
+        last["nfev"], last["bar"] = part.records["nfev"], np.inf
+        part.records[:], part.here, part.scale = last, end, scale
+
+    problem.on_some(chosen, take_over, other.records, other.here._replace(hessian=None), other.scale)
+
+
 def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
     records = problem.records
-    first, anchor, scale = records.copy(), problem.here, problem.scale
-    records["bar"] = first["cost"] - _margin(first, first)
-    if step is not None:
-        problem.here = problem.probe(problem.space.retract(anchor.point, step), loop.method.second_order)
-        scaling.record_point(problem)
-        # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
-        problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
-    loop.converge(problem)
-    last, end, end_scale = records.copy(), problem.here, problem.scale
-
-    records[:], problem.here, problem.scale = first, anchor, scale
-    records["nfev"], records["spare_steps"] = last["nfev"], last["spare_steps"]
+    first, anchor = records.copy(), problem.here
+    with aside(problem) as other:
+        records["bar"] = first["cost"] - _margin(first, first)
+        if step is not None:
+            problem.here = problem.probe(problem.space.retract(anchor.point, step), loop.method.second_order)
+            scaling.record_point(problem)
+            # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
+            problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
+        loop.converge(problem)
+    last, end = other.records, other.here
     change = last["cost"] - first["cost"]
     way = end.point - anchor.point
     if step is not None:
@@ -46,12 +69,7 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     records["exit"] = np.where(cut_short & (higher | bool(loop.interrupted)), last["exit"], first["exit"])
     spent = lower & (last["bar"] < np.inf) & (first["nit"] >= first["max_iter"])
     records["exit"][spent] = Exit.MAX_ITER
-
-    def adopt(part: Problem, last: np.ndarray, end: Iterate, scale: Scale) -> None:
-        last["nfev"], last["bar"] = part.records["nfev"], np.inf
-        part.records[:], part.here, part.scale = last, end, scale
-
-    problem.on_some(lower & ~spent, adopt, last, end._replace(hessian=None), end_scale)
+    adopt(problem, lower & ~spent, other)
     records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
     return way
 

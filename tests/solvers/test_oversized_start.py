@@ -1,0 +1,38 @@
+"""From a start far larger than the data, unknowns that can cancel each other still end at the closed form."""
+
+import pytest
+import torch
+
+import mcnn_bridge as mcnn
+from tests.support import C128, close, normal
+
+FREE = mcnn.ComplexEuclid()
+
+
+def misfit(x, offset, data):
+    return (x[:, :7] @ x[:, 7:].mH + offset - data).abs().square().sum((1, 2))
+
+
+@pytest.mark.parametrize(
+    ("manifold", "method"), [(FREE, "lbfgs"), (FREE, "trust-regions"), (mcnn.ComplexFixedRank(7), "lbfgs")], ids=str
+)
+def test_a_low_rank_term_and_an_offset(manifold, method, dtype):
+    units = torch.tensor([1, 1e-4, 1e-6, 1e-9 if dtype == C128 else 1e-5])[:, None, None]
+    data, start = units * normal(4, 7, 5, dtype=dtype), (normal(4, 12, 2, dtype=dtype), normal(4, 7, 1, dtype=dtype))
+    result = mcnn.minimize(misfit, start, (manifold, FREE), args=(data,), method=method, max_iter=400)
+    least = torch.linalg.svdvals(data - data.mean(2, keepdim=True))[:, 2:].square().sum(1)
+    assert result.success.all()
+    close(result.fun / least, torch.ones(4), 1e-4)
+    assert torch.equal(result.history[-1], result.fun)
+
+
+def test_a_root_near_the_start_is_kept_though_another_is_near_the_origin():
+    start = torch.full((20,), 100, dtype=C128) + 5 * normal(20)
+    result = mcnn.minimize(lambda z: ((z - 100.3) * (z - 1e-3)).abs().square(), start, FREE)
+    close(result.x, torch.full_like(start, 100.3), 1e-6)
+
+
+def test_a_null_vector_is_not_traded_for_zero():
+    a, start = normal(3, 6), normal(6)
+    result = mcnn.minimize(lambda x: (a @ x).abs().square().sum(), start, FREE)
+    close(result.x, start - torch.linalg.pinv(a) @ a @ start, 1e-6)
