@@ -27,7 +27,7 @@ from .duals import (
 )
 from .loop import Loop
 from .problem import Problem
-from .records import Exit
+from .records import PAUSES, Exit
 from .review import FIRST_STAGE
 from .rows import on_host
 from .stopping import TOLERANCES
@@ -83,7 +83,7 @@ class _Ending(NamedTuple):
             stationary |= exits == Exit.TOLERANCE
         else:
             # A round aims far below the tolerance, so it may stall or pause at a point that is good enough.
-            exits[stationary & np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.CHECKPOINT))] = Exit.TOLERANCE
+            exits[stationary & np.isin(exits, (Exit.NO_PROGRESS, *PAUSES))] = Exit.TOLERANCE
         stalled = np.isin(exits, (Exit.NO_PROGRESS, Exit.JITTER, Exit.KINK, Exit.UNRESOLVED, Exit.UNREACHABLE))
         return cls(pace, exits, stationary, stalled)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import rule, rule_part
-from . import kernels, scaling
+from . import kernels
 from .method import Method, Ruling
 from .problem import Iterate, Problem
 from .rows import Row, dot, library, where
@@ -25,11 +25,6 @@ _PATIENCE, _MAX_ATTEMPTS = 3, 30
 _LONGEST_FLAT = 1e6
 # A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
 _LONGEST_ON_FACTORS = 0.5
-# Factors can cross decades within one stage. Once they have shrunk or grown so much, a step is cut to their present
-# size. Always doing so solved 6 of 16 sparse completions, against 10.
-_FAR_SIZE = 30
-# Until then it stays under their present size, or a fit to small data loses a rank, as 1 in 5 did.
-_NEARLY_ALL = 0.975
 
 
 @rule_part
@@ -142,19 +137,12 @@ class LineSearchMethod(Method):
 
 def shortened(problem: Problem, step: Row) -> Row:
     """`step`, cut to the size of the point, or to a multiple of it if a factor is flat."""
-    space = problem.space
-    point, reach, longest = problem.here.point, problem.scale.inverse_size, 1.0
+    space, longest = problem.space, 1.0
     if space.euclidean:
         longest = _LONGEST_FLAT if space.has_flat else 1.0
     elif space.quotients.any():
-        sizes, scale = scaling.sizes(problem), problem.scale
-        far = (sizes > _FAR_SIZE * scale.sizes) | (_FAR_SIZE * sizes < scale.largest)
-        growth = np.where(
-            far, sizes / scale.sizes, np.minimum(1, _NEARLY_ALL / _LONGEST_ON_FACTORS * sizes / scale.sizes)
-        )
-        growth = np.where(space.quotients, growth, 1)
-        reach, longest = reach / space.spread(step, growth), _LONGEST_ON_FACTORS
-    return kernels.shorten(step, space.covector(point, step), reach, longest)
+        longest = _LONGEST_ON_FACTORS
+    return kernels.shorten(step, space.covector(problem.here.point, step), problem.scale.inverse_size, longest)
 
 
 def carried_gradient(problem: Problem, before: Iterate) -> Row:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import kernels, stopping
+from . import kernels, scaling, stopping
 from .method import Method, Ruling
 from .problem import Problem, choose
-from .records import Exit
+from .records import PAUSES, Exit
 from .review import FIRST_STAGE, review
 from .rows import beside
 
@@ -45,6 +45,8 @@ class Loop:
             moved = state.step if space.euclidean else space.transport(before.point, trial.point, state.step)
             measured = problem.measure(state.step, moved, trial, getattr(state, "model", None))
             method.judge(problem, measured)
+            if space.has_factors:
+                records["resized"] = scaling.is_resized(problem)
             running, trials = stopping.advance(records, measured, orders), trials - 1
             columns = beside(moved, orders)
             ruling = Ruling(columns[0] > 0, columns[1], columns[2] > 0)
@@ -83,15 +85,17 @@ class Loop:
 
     def descend_briefly(self, problem: Problem, trials: int) -> None:
         """At most so many trials, with no review of their exits."""
-        afresh = problem.records["failed"].copy()
-        stopping.begin(problem.records)
-        problem.on_some(problem.records["exit"] == Exit.RUNNING, self._descend, afresh, trials)
-        problem.records["failed"] = problem.records["exit"] == Exit.NO_PROGRESS
+        records, exits = problem.records, problem.records["exit"]
+        afresh = records["failed"].copy()
+        stopping.begin(records)
+        problem.on_some(exits == Exit.RUNNING, self._descend, afresh, trials)
+        problem.on_some(resized := exits == Exit.RESIZED, scaling.calibrate)
+        records["failed"] = resized | (exits == Exit.NO_PROGRESS)
 
     def _stage(self, problem: Problem, trials: int) -> None:
         before, exits = problem.records.copy(), problem.records["exit"]
         self.descend_briefly(problem, trials)
         if self.interrupted:
-            exits[(exits == Exit.CHECKPOINT) | (exits == Exit.JITTER)] = self.interrupted
+            exits[np.isin(exits, PAUSES)] = self.interrupted
         else:
             review(problem, before, self.method)

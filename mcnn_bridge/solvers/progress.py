@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from tqdm.auto import tqdm
 
-from .records import Exit
+from .records import PAUSES, Exit
 
 
 class Progress:
@@ -25,7 +25,7 @@ class Progress:
 
     def note(self, records: np.ndarray) -> None:
         if self._bar is not None:
-            self.finish(records["problem"][(records["exit"] != Exit.RUNNING) & (records["exit"] != Exit.JITTER)])
+            self.finish(records["problem"][~np.isin(records["exit"], (Exit.RUNNING, *PAUSES))])
 
     def finish(self, numbers: np.ndarray) -> None:
         if self._bar is not None:

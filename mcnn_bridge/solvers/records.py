@@ -20,6 +20,8 @@ class Exit(enum.IntEnum):
     CHECKPOINT = enum.auto()
     #: Tiny steps do not lower the gradient, so its rounding may be more than was estimated.
     JITTER = enum.auto()
+    #: Factors have grown or shrunk so much that their scale, and what the method has learnt, are of no use.
+    RESIZED = enum.auto()
     NO_PROGRESS = enum.auto()
     MAX_ITER = enum.auto()
     MAX_TIME = enum.auto()
@@ -35,6 +37,10 @@ class Exit(enum.IntEnum):
     INFEASIBLE = enum.auto()
     #: The multipliers do not settle.
     UNSETTLED = enum.auto()
+
+
+#: These only end a stage.
+PAUSES = (Exit.CHECKPOINT, Exit.JITTER, Exit.RESIZED)
 
 
 class Verdict(enum.IntEnum):
@@ -95,6 +101,7 @@ RECORD = np.dtype(
         ("idle", int),  # trials since either improved
         ("jitter", int),  # tiny steps since the residual improved
         ("kinks", int),
+        ("resized", bool),
         # A second descent counts its steps only once it is below the bar, which is the cost of the first.
         ("bar", float),
         ("spare_steps", int),

@@ -33,6 +33,7 @@ OUTCOMES = {
     Exit.ROUNDING: _CONVERGED,
     Exit.CHECKPOINT: _RUNNING,
     Exit.JITTER: _RUNNING,
+    Exit.RESIZED: _RUNNING,
     Exit.NO_PROGRESS: (
         Status.STALLED,
         "stalled short of a stationary point (run check_gradient; check any preconditioner; or raise tol)",

@@ -5,7 +5,7 @@ import numpy as np
 from . import scaling
 from .method import Method
 from .problem import Problem
-from .records import Exit, rounding
+from .records import PAUSES, Exit, rounding
 from .rows import on_host
 
 #: The trials of the first stage. Most problems need no other, and a review costs about ten evaluations.
@@ -20,7 +20,8 @@ _MAY_GO_ON = (Exit.TOLERANCE, Exit.ROUNDING, Exit.CHECKPOINT, Exit.JITTER, Exit.
 def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     """Let each exit stand, or set it to RUNNING for another stage. `before` is the records at this one's start."""
     records, exits = problem.records, problem.records["exit"]
-    problem.on_some(np.isin(exits, _MAY_GO_ON), leave_the_edge)
+    if problem.space.has_edges:
+        problem.on_some(np.isin(exits, _MAY_GO_ON), leave_the_edge)
     stalled = exits == Exit.NO_PROGRESS
     decrease = before["cost"] - records["cost"]
     records["measured"] &= decrease <= _NEAR**2 * records["noise"]
@@ -40,7 +41,7 @@ def review(problem: Problem, before: np.ndarray, method: Method) -> None:
     problem.on_some(exits == Exit.CHECKPOINT, _at_checkpoint, method)
     problem.on_some(stalled, _after_stall)
     hopeful = ~before["failed"] | (decrease > rounding(records))
-    again = (exits == Exit.CHECKPOINT) | (exits == Exit.JITTER) | ((exits == Exit.NO_PROGRESS) & hopeful)
+    again = np.isin(exits, PAUSES) | ((exits == Exit.NO_PROGRESS) & hopeful)
     exits[again] = Exit.RUNNING
 
 

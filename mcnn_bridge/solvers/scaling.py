@@ -18,6 +18,9 @@ _ROUNDINGS = 4
 # Three probes make an entry look this much softer than it is less than once in a thousand times.
 _SPREAD = 30
 _SWEEPS, _SWEEP_PROBES = 6, 3
+# Factors that change their size by so much end a stage. At 2.5, 20 of 40 sparse completions were solved, against 26. At
+# 10, a fit in a far unit takes a sixth more evaluations.
+_RESIZED = 4
 
 
 def lengths(problem: Problem, vector: Row, covector: Row | None = None) -> np.ndarray:
@@ -75,6 +78,11 @@ def sizes(problem: Problem) -> np.ndarray:
     """The length of each factor's point. One that tends to the origin would never be accurate relative to that."""
     least = _least_share(problem) * problem.scale.largest
     return np.fmax(lengths(problem, problem.here.point), least).clip(max=problem.space.reach)
+
+
+def is_resized(problem: Problem) -> np.ndarray:
+    growth = sizes(problem) / problem.scale.sizes
+    return (problem.space.quotients & ((growth > _RESIZED) | (growth < 1 / _RESIZED))).any(-1)
 
 
 def _least_share(problem: Problem) -> np.ndarray:

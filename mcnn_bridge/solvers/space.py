@@ -38,6 +38,8 @@ class Space:
         #: The longest step within each factor.
         self.reach = np.repeat([m.reach * n**0.5 for m, n in zip(product.manifolds, points, strict=True)], counts)
         self.quotients = np.repeat([manifold.quotient for manifold in product.manifolds], counts)
+        #: Whether it has a quotient whose metric changes with the size of the point, as those of fixed rank do.
+        self.has_factors = any(m.quotient and not m.euclidean_metric for m in product.manifolds)
         self._starts = self.widths.cumsum() - self.widths
         #: Which entries of a row are free, and so may each have a unit of their own.
         self.flat = np.repeat([manifold.flat for manifold in product.manifolds], self._widths)
@@ -46,6 +48,7 @@ class Space:
         kernels = [m.cpu_kernel(s) for m, s in zip(product.manifolds, shapes, strict=True)] if self.on_cpu else [None]
         self._kernels: list[Any] = [] if None in kernels else kernels
         self._curves_entries = any(type(m).entry_curvature is not Manifold.entry_curvature for m in product.manifolds)
+        self.has_edges = any(type(m).inwards is not Manifold.inwards for m in product.manifolds)
         self._free = bool(self.flat.all())
         self.has_flat = bool(self.flat.any())
         self.has_matrices = any(len(shape) > 1 for shape in product.shapes)
@@ -125,7 +128,7 @@ class Space:
 
     def inwards(self, point: Row, egrad: Row) -> list[Row]:
         """The points of `Manifold.inwards`, with one stack moved at a time."""
-        if all(type(each).inwards is Manifold.inwards for each in self.product.manifolds):
+        if not self.has_edges:
             return []
         points, rows = self.unpack(point), []
         for index, (manifold, *given) in enumerate(

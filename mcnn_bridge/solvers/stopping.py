@@ -76,6 +76,8 @@ def _exit(p: Any) -> int:
         return Exit.MAX_ITER.value
     if p.failed or (p.idle > _PATIENCE + p.nit // 4 and p.attempts == 0):
         return Exit.NO_PROGRESS.value
+    if p.resized:
+        return Exit.RESIZED.value
     return Exit.JITTER.value if p.jitter > _JITTER and not p.measured else Exit.RUNNING.value
 
 
@@ -84,7 +86,7 @@ def begin(records: Any) -> None:
     """Start a descent. A problem that needs none gets its exit at once."""
     for p in records:
         p.best_cost, p.best_residual, p.idle, p.jitter = p.cost, p.residual, 0, 0
-        p.attempts, p.failed = 0, False
+        p.attempts, p.failed, p.resized = 0, False, False
         p.exit = _exit(p)
 
 

@@ -14,9 +14,9 @@ def misfit(x, target):
     return (x - target).abs().square().sum((-2, -1))
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e-12])
+@pytest.mark.parametrize("unit", [1e10, 1e-6, 1e-12])
 @pytest.mark.parametrize("hermitian", [False, True])
-def test_a_low_rank_fit_in_small_units(hermitian, unit, dtype):
+def test_a_low_rank_fit_in_far_units(hermitian, unit, dtype):
     manifold = mcnn.ComplexFixedRankPSD() if hermitian else mcnn.ComplexFixedRank(5)
 
     def matrix(x):
