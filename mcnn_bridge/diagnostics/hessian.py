@@ -14,6 +14,11 @@ from ..solvers import read_inputs
 from .differences import Derivative, Probe, derivative, dot, excess
 from .gradient import TOLERANCE, GradientReport
 
+# Near a matrix of lower rank the geometry turns within a small share of the point, which long steps pass over.
+_SHORTER = (1, 1e-3)
+# So many jitters of the projection cover its error up to a condition of 1e6. Past this tolerance, anything would pass.
+_JITTERS, _LARGEST_TOLERANCE = 100, 0.05
+
 
 @dataclass(frozen=True)
 class HessianReport(GradientReport):
@@ -45,7 +50,10 @@ def check_hessian(
         raise TypeError("Autograd cannot differentiate grad, so there is no Hessian to check; pass hessp")
     convert = objective.product.hessian_map(inputs.points, egrads)
     steps = [step for factor in probe.directions() for step in factor if step.any()]
-    gradient, total = probe.gradient(egrads), np.sum(steps, 0)
+    gradient, total = probe.gradient(egrads), sum(steps, 0 * probe.x)
+    tolerance = max(TOLERANCE, _JITTERS * _jitter(probe, total))
+    if tolerance > _LARGEST_TOLERANCE:
+        raise ValueError("x is so near to a singular matrix that rounding hides its Hessian; check at another point")
     of_cost, of_manifold, halved = [0.0], [0.0], [0.0]
     for u in steps:
         image = probe.pack(ehess := euclidean(probe.unpack(u)))
@@ -62,22 +70,32 @@ def check_hessian(
         size = probe.norms(vector) + probe.norms(image)
         of_manifold.append(excess(probe.norms(vector - probe.tangent(vector)), 0 * size, 0 * size, size))
         v = v[:1] if any(each.quotient for each in inputs.manifolds) else v
-        added, doubt = _geometric_term(probe, probe.pack(egrads), gradient, v)
         scale = dot(abs(image) + abs(riemannian) + 1e-3 * abs(probe.pack(egrads)), abs(v))
-        finite = np.isfinite(riemannian).all()
-        of_manifold.append(excess(dot(riemannian - image, v), added, doubt, scale) if finite else np.inf)
-    if (error := max(of_cost)) > TOLERANCE:
+        error = np.inf
+        for share in _SHORTER:
+            if error > tolerance and np.isfinite(riemannian).all():
+                added, doubt = _geometric_term(probe, probe.pack(egrads), gradient, share * v)
+                error = excess(dot(riemannian - image, v), added / share**2, doubt / share**2, scale)
+        of_manifold.append(error)
+    if (error := max(of_cost)) > tolerance:
         culprit = "hessp" if hessp else "Autograd's Hessian"
         cause = (
             "It is half of the right one; double it."
-            if max(halved) <= TOLERANCE
+            if max(halved) <= tolerance
             else "It should be the derivative of the Euclidean gradient, ∂f/∂x + i ∂f/∂y, along the vector."
         )
         return HessianReport(False, error, f"{culprit} is wrong, with relative error {error:.0e}. {cause}")
-    if (error := max(*of_manifold, error)) > TOLERANCE:
+    if (error := max(*of_manifold, error)) > tolerance:
         cause = "Remove its hessian_map, and it is derived from proju and inner, which must then be differentiable."
         return HessianReport(False, error, f"The manifold's Hessian is wrong, with relative error {error:.0e}. {cause}")
     return HessianReport(True, error, f"The Hessian matches finite differences, with relative error {error:.0e}.")
+
+
+def _jitter(probe: Probe, step: np.ndarray) -> float:
+    """By what share the projection of `step` changes with the last places of the point."""
+    near = probe.x * (1 + 2 * np.finfo(float).eps * probe.space.noise(probe.x, 0))
+    change = probe.tangent(step, probe.unpack(near)) - probe.tangent(step)
+    return float(np.nan_to_num(probe.norms(change) / probe.norms(step), posinf=0).max())
 
 
 def _along(probe: Probe, step: np.ndarray, function: Callable[..., np.ndarray]) -> Derivative:

@@ -255,3 +255,20 @@ def test_a_hessian_that_is_not_tangent_and_a_wrong_dist2_are_found():
 
     assert list(mcnn.check_manifold(Unprojected(1), (5,)).faults) == ["Hessian"]
     assert list(mcnn.check_manifold(Unsquared(1), (5,)).faults) == ["logarithm"]
+
+
+@pytest.mark.parametrize("condition", [1e4, 1e6])
+def test_check_hessian_near_a_lower_rank(condition):
+    class Straight(mcnn.ComplexFixedRankPSD):
+        def hessian_map(self, x, egrad):
+            return lambda u, ehess: self.egrad2rgrad(x, ehess)
+
+    def check(manifold, condition):
+        x = basis * torch.tensor([1, 1 / condition], dtype=torch.float64) @ turn
+        return mcnn.check_hessian(lambda y: (y @ y.mH - target).abs().square().sum(), x, manifold)
+
+    basis, turn, target = torch.linalg.qr(normal(7, 2)).Q, torch.linalg.qr(normal(2, 2)).Q, normal(7, 7)
+    assert check(mcnn.ComplexFixedRankPSD(), condition).ok
+    assert "manifold's Hessian is wrong" in str(check(Straight(), condition))
+    with pytest.raises(ValueError, match="another point"):
+        check(mcnn.ComplexFixedRankPSD(), 2e7)
