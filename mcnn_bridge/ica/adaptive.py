@@ -5,6 +5,7 @@ which finite sources never are. It is compiled whole, since a small problem take
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _moved(w: np.ndarray, before: np.ndarray) -> float:
 
 @kernel
 def _fit_and_descend(
-    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int, split: bool
+    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int, split: Any
 ) -> tuple[np.ndarray, bool, int, float, bool]:
     """W, whether it has converged, the steps, the sharpness of its densities, and whether any source has two."""
     nit = 0
@@ -103,6 +104,23 @@ def _fit_and_descend(
         if settled:
             break
     return w, converged, nit, sharpness, planes.largest(found[:, 1]) > 0
+
+
+@kernel
+def _from_one_start(
+    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int
+) -> tuple[np.ndarray, bool, int, float]:
+    """The sharpest end of up to three descents, as `_fit_and_descend` gives it."""
+    # Plain True and False would each compile the descent for itself.
+    best = _fit_and_descend(w, z, n, samples, tol, max_iter, np.True_)
+    nit = best[2]
+    if best[4]:
+        # A mixture of a real source and a complex one has unlike parts too, and two densities would hold it so.
+        whole = _fit_and_descend(w, z, n, samples, tol, max_iter, np.False_)
+        apart = _fit_and_descend(whole[0], z, n, samples, tol, max_iter, np.True_)
+        for end in (whole, apart):
+            best, nit = end if end[3] > best[3] else best, nit + end[2]
+    return best[0], best[1], nit, best[3]
 
 
 @kernel
@@ -122,17 +140,10 @@ def _separate_each(
         unmixing, converged, best = start, False, -math.inf
         for attempt in range(1 + _RESTARTS * (blind >= 2 and n <= _FEW)):
             guess = turned(start, n, 10.0, attempt) if attempt else start
-            # A mixture of a real source and a complex one has unlike parts too, and two densities would hold it so.
-            # Where any are used, the descent is made again without them, and then goes on with them.
-            for turn in range(3):
-                found, success, steps, sharpness, any_split = _fit_and_descend(
-                    guess, z[problem], n, samples, tol, max_iter, turn != 1
-                )
-                guess, nit = found if turn else guess, nit + steps
-                if sharpness > best:
-                    unmixing, converged, best = found, success, sharpness
-                if not (turn or any_split):
-                    break
+            found, success, steps, sharpness = _from_one_start(guess, z[problem], n, samples, tol, max_iter)
+            nit += steps
+            if sharpness > best:
+                unmixing, converged, best = found, success, sharpness
         w[problem].fill(0)
         planes.add_scaled(w[problem], 1.0, unmixing)
         ends[problem, 0], ends[problem, 1] = converged, nit
