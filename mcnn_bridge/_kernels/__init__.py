@@ -14,7 +14,7 @@ _MODULES = {
     "divide_by_root": "moments",
     "shared": "threads",
 }
-_SUBMODULES = ("arcs", "modulus", "tiles", "whitening")
+_SUBMODULES = ("arcs", "definite", "modulus", "subspaces", "tiles", "whitening")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,30 +10,22 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from .._jit import kernel, kernel_part
-
-
-def _typed_pointer(typing: Any, address: Any, like: Any) -> Any:
-    kind = numba.types.CPointer(like.dtype)
-    return kind(address, like), lambda context, code, _, args: code.inttoptr(args[0], context.get_value_type(kind))
-
-
-_pointer: Any = intrinsic(_typed_pointer)
+from .addresses import pointer
 
 
 def _over_rows(operation: Callable[..., bool], reduces: bool = False) -> Any:
     """A kernel that counts the rows on which `operation` fails.
 
-    It takes the addresses of contiguous numbers of the dtype of `like`, since making arrays of the tensors would double
-    the time of a small call. Its result has one number for each row if it `reduces`.
+    It takes the addresses of contiguous numbers of the dtype of `like`. Its result has one number for each row if it
+    `reduces`.
     """
 
     @kernel_part
     def each_row(start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, radius: float) -> int:
-        first, second = numba.carray(_pointer(a, like), (stop, width)), numba.carray(_pointer(b, like), (stop, width))
-        result, failures = numba.carray(_pointer(out, like), (stop, 1 if reduces else width)), 0
+        first, second = numba.carray(pointer(a, like), (stop, width)), numba.carray(pointer(b, like), (stop, width))
+        result, failures = numba.carray(pointer(out, like), (stop, 1 if reduces else width)), 0
         for row in range(np.uint64(start), np.uint64(stop)):
             failures += not operation(first, second, radius, result, row)
         return failures

@@ -6,12 +6,23 @@ import math
 import torch
 from torch import Tensor
 
-from .._linalg import add_times_small, identity_like, is_finite, is_untracked, polar_factor, small_product
+from .._linalg import (
+    add_times_small,
+    identity_like,
+    is_finite,
+    is_safe,
+    is_untracked,
+    polar_factor,
+    real_norm,
+    small_product,
+)
 from . import shortcuts
 from .stiefel import ComplexStiefel
 
 # θ / sin θ as a series in (1 − cos θ) / 2, which is at most ½ for a principal angle.
 _ANGLE_OVER_SINE = list(itertools.accumulate(range(1, 52), lambda term, k: term * 2 * k / (2 * k + 1), initial=1.0))
+# The squared sine up to which an angle keeps all but one digit.
+_STEEPEST = 0.99
 
 
 def _by_principal_angles(x: Tensor, y: Tensor) -> Tensor:
@@ -47,6 +58,17 @@ class ComplexGrassmann(ComplexStiefel):
 
     def _proju(self, x: Tensor, u: Tensor) -> Tensor:
         return add_times_small(u, x, small_product(x, u), -1)
+
+    def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
+        """The length of the vector of principal angles."""
+        if x.is_cpu and is_untracked(x, y) and y.numel():
+            sines = self._proju(x, y)
+            gram = small_product(sines, sines)
+            squares = torch.linalg.eigvalsh(gram.where(is_finite(gram), 0))
+            # Sines tell no angle near a right one, and their squares none that underflows.
+            if is_safe(largest := squares[..., -1]) and (largest < _STEEPEST).all():
+                return real_norm(squares.relu().sqrt().asin().unsqueeze(-1), 2, keepdim)
+        return super().dist(x, y, keepdim=keepdim)
 
     def _logmap(self, x: Tensor, y: Tensor) -> Tensor:
         if x.shape[-2] < x.shape[-1]:

@@ -25,6 +25,7 @@ from .._linalg import (
     rescaled,
 )
 from .._torch import is_transformed
+from . import shortcuts
 from .base import HessianMap, Manifold, broadcast_over, identities
 from .interface import check_square
 
@@ -66,6 +67,7 @@ class HermitianPositiveDefinite(Manifold):
     """Hermitian matrices with positive eigenvalues, such as covariances, under the affine-invariant metric."""
 
     ndim = 2
+    _shortcuts = shortcuts.DEFINITE
     _origin, _check_shape = identities, check_square
 
     def dim(self, x: Tensor) -> int:
@@ -125,7 +127,11 @@ class HermitianPositiveDefinite(Manifold):
 
     def dist(self, x: Tensor, y: Tensor, *, keepdim: bool = False) -> Tensor:
         """‖log(X^−½ Y X^−½)‖."""
-        return real_norm(gram_log(_divided(_factor(x), _factor(y))), 2, keepdim)
+        ratio = _divided(_factor(x), _factor(y))
+        if is_untracked(ratio) and ratio.is_cpu and is_finite(ratio).all():
+            # The singular vectors take two thirds of the time, and only a derivative needs them.
+            return real_norm(2 * torch.linalg.svdvals(ratio).log().unsqueeze(-1), 2, keepdim)
+        return real_norm(gram_log(ratio), 2, keepdim)
 
     def hessian_map(self, x: Tensor, egrad: Tensor) -> HessianMap:
         factor = _factor(x)

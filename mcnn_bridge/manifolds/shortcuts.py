@@ -1,4 +1,4 @@
-"""The public operations of our simplest manifolds, by a shorter way where their tensors are plain and alike.
+"""The public operations of our commonest manifolds, by a shorter way where their tensors are plain and alike.
 
 A shortcut takes the manifold and the operation's arguments, unchecked. It returns None unless they suit it.
 A small call takes about 5 µs, so this file spends no call that it can spare.
@@ -24,6 +24,9 @@ _LIKE: dict[torch.dtype, np.ndarray] = {
     torch.complex64: np.empty(0, np.float32),
     torch.complex128: np.empty(0, np.float64),
 }
+# Kernels for matrices save torch's fixed work, which stops counting at so many matrices, or multiplications in their
+# products. One 16×16 matrix is 2 to 6 times as fast by them, and a hundred are slower.
+_MOST_MATRICES, _MATRIX_WORK = 16, 1 << 14
 
 
 def _common_shape(manifold: Any, tensors: tuple[Tensor, ...], count: int) -> torch.Size | None:
@@ -57,6 +60,30 @@ def _on_rows(name: str, count: int, first: int = 0, reduces: bool = False) -> Sh
     return shortcut
 
 
+def _on_matrices(module: str, name: str, count: int, reduces: bool = False) -> Shortcut:
+    """A kernel that _kernels/matrices.py has made."""
+
+    def shortcut(manifold: Any, tensors: tuple[Tensor, ...]) -> Tensor | None:
+        if is_intercepted() or (shape := _common_shape(manifold, tensors, count)) is None:
+            return None
+        *batch, rows, columns = shape
+        if (size := math.prod(batch)) > _MOST_MATRICES or size * rows * columns * columns > _MATRIX_WORK:
+            return None
+        if not (rows == columns if module == "definite" else rows >= columns):
+            return None
+        if not ((a := address(x := tensors[0])) and (b := address(tensors[1])) and (c := address(tensors[-1]))):
+            return None
+        like, kernel = _LIKE[x.dtype], getattr(getattr(_kernels, module), name)
+        out = torch.from_numpy(np.empty(batch, like.dtype)) if reduces else torch.empty_like(x)
+        try:
+            failures = kernel(size, like.itemsize == 4, a, b, c, out.data_ptr(), rows, columns)
+        except np.linalg.LinAlgError:
+            return None
+        return None if failures else out
+
+    return shortcut
+
+
 def _by_own_kernel(name: str, count: int) -> Shortcut:
     """A method of the manifold's `cpu_kernel`, on the last two tensors."""
 
@@ -81,6 +108,13 @@ EUCLID = METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(
 EUCLID |= dict.fromkeys(("retr", "expmap"), _by_formula(Tensor.add, 2)) | {"projx": _by_formula(Tensor.contiguous, 1)}
 SPHERE = METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap", "logmap")}
 SPHERE |= {"projx": _on_rows("projx", 1), "transp": _on_rows("proju", 3, 1), "dist": _on_rows("dist", 2, 0, True)}
-# Its projection is two calls of torch, which beat the kernel.
-SUBSPACES = METRIC | {"retr": _by_own_kernel("retract", 2)}
-FRAMES = SUBSPACES | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
+_BASES = METRIC | {"retr": _by_own_kernel("retract", 2)}
+FRAMES = _BASES | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
+SUBSPACES = _BASES | {name: _on_matrices("subspaces", name, 2) for name in ("proju", "expmap", "logmap")}
+SUBSPACES |= {"dist": _on_matrices("subspaces", "dist", 2, True)}
+DEFINITE = {
+    name: _on_matrices("definite", name, 2) for name in ("proju", "lower", "egrad2rgrad", "retr", "expmap", "logmap")
+}
+DEFINITE |= {name: _on_matrices("definite", name, 2, True) for name in ("norm", "dist")}
+DEFINITE |= {"inner": _on_matrices("definite", "inner", 3, True), "transp": _on_matrices("definite", "transp", 3)}
+DEFINITE |= {"retract": DEFINITE["expmap"]}

@@ -17,15 +17,19 @@ MANIFOLDS = [
     mcnn.ComplexGrassmann(),
     mcnn.ComplexEuclid(1),
 ]
+DEFINITE = mcnn.HermitianPositiveDefinite()
 
 
-@pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
+@pytest.mark.parametrize("manifold", [*MANIFOLDS, DEFINITE], ids=repr)
 @pytest.mark.parametrize("length", [1e-3, 0.3, 4])
 def test_each_shortcut_applies_and_equals_its_definition(manifold, length, dtype):
-    x = plain(manifold.random(6, 5, 3, dtype=dtype))
-    y = manifold.retr(x, u := length * manifold.proju(x, w := normal(6, 5, 3, dtype=dtype)))
+    # A step of 4 would take a positive definite matrix to a condition that single precision cannot hold.
+    shape, length = ((6, 3, 3), length / 8) if manifold is DEFINITE else ((6, 5, 3), length)
+    x = plain(manifold.random(shape, dtype=dtype))
+    y = manifold.retr(x, u := length * manifold.proju(x, w := normal(*shape, dtype=dtype)))
     operands = {"projx": (w,), "proju": (x, w), "retr": (x, u), "expmap": (x, u), "transp": (x, y, u)}
     operands |= {"inner": (x, u, w), "norm": (x, u), "logmap": (x, y), "dist": (x, y)}
+    operands |= {"lower": (x, u), "egrad2rgrad": (x, w), "retract": (x, u)}
     for name, shortcut in manifold._shortcuts.items():
         found = shortcut(manifold, operands[name])
         expected = getattr(manifold, name)(*(each.clone().requires_grad_() for each in operands[name]))
@@ -86,7 +90,7 @@ def test_threads_share_the_rows(manifold, dtype, monkeypatch):
     close(manifold.projx(u), manifold.projx(u.clone().requires_grad_()))
 
 
-@pytest.mark.parametrize("manifold", [*MANIFOLDS[1:], mcnn.HermitianPositiveDefinite()], ids=repr)
+@pytest.mark.parametrize("manifold", [*MANIFOLDS[1:], DEFINITE], ids=repr)
 def test_a_batch_may_be_empty_but_a_point_may_not(manifold):
     x = manifold.random(0, 2, 2)
     assert manifold.norm(x, x).numel() == 0
@@ -104,7 +108,7 @@ def test_grassmann_s_logarithm_by_angles_is_its_series(shape, length, dtype):
     close(1 + manifold.logmap(x, y), 1 + manifold.logmap(x, y.clone().requires_grad_()))
 
 
-@pytest.mark.parametrize("manifold", [*MANIFOLDS, mcnn.HermitianPositiveDefinite()], ids=repr)
+@pytest.mark.parametrize("manifold", [*MANIFOLDS, DEFINITE], ids=repr)
 @pytest.mark.parametrize("mode", ["real", "fake"])
 def test_a_traced_graph_holds_for_other_data(manifold, mode):
     def function(w, u):
@@ -113,3 +117,24 @@ def test_a_traced_graph_holds_for_other_data(manifold, mode):
 
     graph = make_fx(function, tracing_mode=mode)(normal(3, 3), normal(3, 3))
     close(graph(w := normal(3, 3), u := normal(3, 3)), function(w, u), 1e-9)
+
+
+@pytest.mark.parametrize("angle", [0, 1e-25, 1e-3, 1, 1.5707, torch.pi / 2])
+@pytest.mark.parametrize("rows", [4, 5000], ids=["kernel", "torch"])
+def test_grassmann_s_distance_at_any_angle(rows, angle, dtype):
+    x, angles = torch.eye(rows, 2, dtype=dtype), torch.tensor([angle, angle / 2], dtype=torch.float64)
+    y = (x * angles.cos() + 1j * x.roll(2, 0) * angles.sin()).to(dtype)
+    close(mcnn.ComplexGrassmann().dist(x, y) / (angle or 1), 1.25**0.5 * (angle > 0))
+
+
+@pytest.mark.parametrize("bad", [-1, 0, torch.nan])
+@pytest.mark.parametrize("name", ["norm", "retr", "expmap", "logmap", "dist"])
+def test_a_matrix_that_is_not_definite_spoils_no_other(name, bad):
+    x, y = (
+        plain(DEFINITE.random(2, 3, 3, dtype=torch.complex128)),
+        plain(DEFINITE.random(2, 3, 3, dtype=torch.complex128)),
+    )
+    x[1] *= bad
+    found = getattr(DEFINITE, name)(x, y)
+    close(found[0], getattr(DEFINITE, name)(x[0], y[0]))
+    assert found[1].isnan().all()
