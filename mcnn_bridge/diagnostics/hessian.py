@@ -16,8 +16,9 @@ from .gradient import TOLERANCE, GradientReport
 
 # Near a matrix of lower rank the geometry turns within a small share of the point, which long steps pass over.
 _SHORTER = (1, 1e-3)
-# So many jitters of the projection cover its error up to a condition of 1e6. Past this tolerance, anything would pass.
-_JITTERS, _LARGEST_TOLERANCE = 100, 0.05
+# So many jitters of the projection cover its error there. Past this tolerance, at a condition of about 2e5, a Hessian
+# without its Christoffel symbols could pass.
+_JITTERS, _LARGEST_TOLERANCE = 100, 5e-4
 
 
 @dataclass(frozen=True)

@@ -257,7 +257,7 @@ def test_a_hessian_that_is_not_tangent_and_a_wrong_dist2_are_found():
     assert list(mcnn.check_manifold(Unsquared(1), (5,)).faults) == ["logarithm"]
 
 
-@pytest.mark.parametrize("condition", [1e4, 1e6])
+@pytest.mark.parametrize("condition", [1e4, 1e5])
 def test_check_hessian_near_a_lower_rank(condition):
     class Straight(mcnn.ComplexFixedRankPSD):
         def hessian_map(self, x, egrad):
@@ -271,4 +271,4 @@ def test_check_hessian_near_a_lower_rank(condition):
     assert check(mcnn.ComplexFixedRankPSD(), condition).ok
     assert "manifold's Hessian is wrong" in str(check(Straight(), condition))
     with pytest.raises(ValueError, match="another point"):
-        check(mcnn.ComplexFixedRankPSD(), 2e7)
+        check(mcnn.ComplexFixedRankPSD(), 1e6)
