@@ -60,7 +60,7 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     """Give each problem its final point and exit."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
-    records["bar"], records["start_cost"] = np.inf, records["cost"]
+    records["bar"], records["start_cost"], records["start_unit"] = np.inf, records["cost"], records["unit"]
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)

@@ -2,14 +2,17 @@
 
 Large unknowns can cancel each other, as a low-rank term and an offset do. A descent then ends on a wide, curved valley
 of such points, where all that the data have to say is below the tolerance. The origin shows it: the cost there is as
-far below the start's as the valley is.
+far below that around the start as the valley is.
 """
+
+import math
 
 import numpy as np
 
 from . import scaling
 from .loop import Loop
-from .problem import Iterate, Problem
+from .problem import Problem
+from .records import Exit
 from .rows import Row, beside, on_host
 from .second_descent import adopt, aside
 
@@ -17,40 +20,47 @@ from .second_descent import adopt, aside
 _FALLEN = 1e-3
 # A point that leaves under this share of the origin's cost fits the data already.
 _FITTED = 1e-6
-# The end replaces the present point if its cost is under this share of both that point's and the origin's.
+# The other descent takes over once its cost is under this share of both the present point's and the origin's.
 _LOWER = 0.999
 # The steps that it has to get so low, which took low-rank fits with an offset up to 15.
 _STEPS = 100
 
 
 def start_smaller(problem: Problem, loop: Loop) -> None:
-    """Once a cost has lost nearly all that it had at the start, try such a descent, and keep its end if it is lower."""
+    """Once a cost is far below that around the start, try such a descent, and go on from it if it gets lower."""
     if problem.space.scalable.any():
         records = problem.records
-        fallen = (records["cost"] > 0) & (records["cost"] < _FALLEN * records["start_cost"])
+        around = np.fmax(records["start_cost"], records["start_unit"])
+        fallen = (records["cost"] > 0) & (records["cost"] < _FALLEN * around)
         problem.on_some(fallen & (records["nit"] < records["max_iter"]), _look_at_the_origin, loop)
 
 
 def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
-    records = problem.records
-
-    def cost_at(share: float) -> np.ndarray:
-        return on_host(_shrunk(problem, problem.here.point, np.full(len(records), share)).value)
-
     # The origin itself may be no point.
-    origin = cost_at(problem.space.eps**2)
-    oversized = (origin > 0) & (origin < np.minimum(_FALLEN * records["start_cost"], records["cost"] / _FITTED))
-    records["start_cost"] = 0
+    records, point, least = problem.records, problem.here.point, np.full(len(problem.records), problem.space.eps**2)
+    origin = _cost_at(problem, _shrunk(problem, point, least))
+    oversized = (origin < _FALLEN * records["start_cost"]) & (records["cost"] > _FITTED * origin)
+    # A start may lie in the valley. But one stiff direction makes the unit large too, so this asks for a poor fit.
+    oversized |= (origin < _FALLEN * records["start_unit"]) & (records["cost"] > _FALLEN * origin)
+    records["start_cost"] = records["start_unit"] = 0
     if oversized.any():
         # A cost that falls all the way has no data, and its minimum at the origin is the one that nobody wants.
-        oversized &= abs(cost_at(10 * problem.space.eps**2) - origin) < origin / 10
+        oversized &= abs(_cost_at(problem, _shrunk(problem, point, 10 * least)) - origin) < origin / 10
     problem.on_some(oversized, _descend, loop, origin)
 
 
-def _shrunk(problem: Problem, point: Row, share: np.ndarray) -> Iterate:
+def _shrunk(problem: Problem, point: Row, share: np.ndarray) -> Row:
     space = problem.space
     row = point * beside(point, np.where(space.scalable, share[:, None], 1))
-    return problem.probe(space.pack(space.product.projx(space.unpack(row))))
+    return space.pack(space.product.projx(space.unpack(row)))
+
+
+def _cost_at(problem: Problem, point: Row) -> np.ndarray:
+    try:
+        return on_host(problem.probe(point).value)
+    except Exception:
+        # No step has led here, and the user's code may object in any way to a point so far from its start.
+        return np.full(len(point), math.nan)
 
 
 def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
@@ -58,14 +68,26 @@ def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
     bar, share = _LOWER * np.minimum(records["cost"], origin), np.ones(len(records))
     # Far enough from the valley that nothing cancels.
     point = space.retract(problem.here.point, scaling.random_step(problem, 0, problem.scale.sizes / 2))
+    while (large := ~(_cost_at(problem, _shrunk(problem, point, share)) < 2 * origin)).any():
+        share = np.where(large, share / 10, share)
+        if share.min() < space.eps**2 / 10:
+            break
+    problem.on_some(~large, _descend_from, loop, _shrunk(problem, point, share), bar)
+
+
+def _descend_from(problem: Problem, loop: Loop, point: Row, bar: np.ndarray) -> None:
+    def pause_if_lower(problem: Problem, _: Loop) -> None:
+        records["exit"][(records["exit"] == Exit.RUNNING) & (records["cost"] < bar)] = Exit.CHECKPOINT
+
+    records = problem.records
     with aside(problem) as other:
-        problem.here = _shrunk(problem, point, share)
-        while (large := ~(on_host(problem.here.value) < 2 * origin) & (share > space.eps**2)).any():
-            problem.here = _shrunk(problem, point, share := np.where(large, share / 10, share))
+        problem.here = problem.probe(point)
         scaling.start_scale(problem)
         records["bar"], records["failed"], records["equilibrated"] = bar, True, False
         records["spare_steps"] = _STEPS
-        loop.converge(problem)
+        # The rest of the batch waits meanwhile.
+        loop.converge(problem, pause_if_lower)
+        records["exit"][records["exit"] == Exit.CHECKPOINT] = Exit.RUNNING
     # The method's memory is now that of the other descent.
     records["failed"] = True
     adopt(problem, other.records["cost"] < bar, other)

@@ -106,7 +106,9 @@ RECORD = np.dtype(
         ("bar", float),
         ("spare_steps", int),
         ("reach", float),
-        ("start_cost", float),  # 0 once a smaller start has been considered
+        # Both are 0 once a smaller start has been considered.
+        ("start_cost", float),
+        ("start_unit", float),
         ("nudged", bool),
         ("equilibrated", bool),
         ("repeated", bool),

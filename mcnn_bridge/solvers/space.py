@@ -43,12 +43,13 @@ class Space:
         self._starts = self.widths.cumsum() - self.widths
         #: Which entries of a row are free, and so may each have a unit of their own.
         self.flat = np.repeat([manifold.flat for manifold in product.manifolds], self._widths)
-        #: Which may shrink towards zero. `projx` undoes that on a compact quotient.
-        self.scalable = self.flat | self.quotients.repeat(self.widths)
+        edged = [type(m).inwards is not Manifold.inwards for m in product.manifolds]
+        self.has_edges = any(edged)
+        #: Which entries may shrink towards zero. `projx` undoes that on a compact quotient.
+        self.scalable = self.flat | self.quotients.repeat(self.widths) | np.repeat(edged, self._widths)
         kernels = [m.cpu_kernel(s) for m, s in zip(product.manifolds, shapes, strict=True)] if self.on_cpu else [None]
         self._kernels: list[Any] = [] if None in kernels else kernels
         self._curves_entries = any(type(m).entry_curvature is not Manifold.entry_curvature for m in product.manifolds)
-        self.has_edges = any(type(m).inwards is not Manifold.inwards for m in product.manifolds)
         self._free = bool(self.flat.all())
         self.has_flat = bool(self.flat.any())
         self.has_matrices = any(len(shape) > 1 for shape in product.shapes)
