@@ -152,7 +152,8 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     doubtful = (first == Verdict.HIGHER) | ((first == Verdict.LOWER) & (number > 0))
     problem.on_some(_is_stationary(problem) & doubtful, _look_closer, loop)
     # A hidden slope that made the move end higher makes its mirror end lower. If not, it left the basin.
-    mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
+    # So does a slope that the gradient lacks, as where a part of the cost is detached.
+    mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & (degenerate | records["lopsided"]))
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
     records["reach"][(first == Verdict.HIGHER) & (last == Verdict.HIGHER)] /= 10

@@ -41,6 +41,11 @@ def residual_between(problem: Problem, a: Iterate, b: Iterate) -> np.ndarray:
     return np.hypot.reduce(norms, -1)
 
 
+def change_by_slopes(a: Iterate, b: Iterate) -> np.ndarray:
+    """The change of cost from one point to another nearby, by the trapezoidal rule."""
+    return on_host(dot(a.gradient + b.gradient, b.point - a.point))[:, 0] / 2
+
+
 def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
     """A tangent vector with no special alignment, of the given length in each factor. Each `number` gives another."""
     space, point = problem.space, problem.here.point
@@ -221,8 +226,7 @@ def measure_rounding(problem: Problem) -> None:
         floor = np.fmax(floor, residual_between(problem, near, here))
         # A small difference of large terms, as an interference is, keeps its rounding error over so short a move.
         near = probe_nearby(problem, number, problem.space.eps**0.75 * problem.scale.sizes)
-        by_slopes = on_host(dot(here.gradient + near.gradient, near.point - x))[:, 0] / 2
-        noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - by_slopes))
+        noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - change_by_slopes(here, near)))
     records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + floor_at_origin(problem)
     records["measured"] = True
 

@@ -247,3 +247,11 @@ def test_a_cost_with_a_small_difference_of_large_terms():
     result = solve(lambda heard, own: heard.sum(-1) - own)
     assert result.success.all()
     close(result.fun, solve(lambda heard, own: (heard * (1 - torch.eye(4))).sum(-1)).fun, 1e-9)
+
+
+def test_a_detached_term_is_no_success(dtype):
+    def cost(x):
+        return (x - 1).abs().square().sum(1) + (x.detach() - 3).abs().sum(1).square()
+
+    result = mcnn.minimize(cost, normal(10, 3, dtype=dtype), mcnn.ComplexEuclid)
+    assert not result.success.any() and "check_gradient" in result.message
