@@ -52,6 +52,8 @@ _LEVEL_TRIALS, _ROUGH, _CROWD = 45, 1e-4, 32
 _STEEP, _STALLS = 0.03, 5
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
 _PATIENCE, _MAX_ROUNDS, _RETREATS = 20, 1000, 3
+# A violation of this share of its yardstick is no matter of the last digits.
+_GROSS = 1e-3
 
 
 class _Pace(enum.IntEnum):
@@ -116,6 +118,8 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
         problem.on_some(going & (records["pace"] == pace), rounds.advance, pace)
     failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
     problem.on_some(failed & (records["haven_cost"] < largest_cost(problem, costs)), anchors.go_to_haven)
+    outside = ~_has_haven(problem) & (anchors.excess(problem) > _GROSS)
+    records["exit"][outside & (records["exit"] == Exit.MAX_ITER)] = Exit.STILL_OUTSIDE
 
 
 @dataclass
@@ -185,7 +189,7 @@ class _Rounds:
         problem.on_some(reached, self._update, errors.multipliers, errors.each, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_go_on)
-        outside = (records["stagnant"] > 2) & (excess > 1e-3) & ~_has_haven(problem)
+        outside = (records["stagnant"] > 2) & (excess > _GROSS) & ~_has_haven(problem)
         records["exit"][over & outside & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
     def _settled(self, problem: Problem, ending: _Ending, eligible: np.ndarray) -> tuple[np.ndarray, _Errors]:
@@ -286,7 +290,7 @@ class _Rounds:
         self.duals[records["problem"]] = duals
         problem.on_some(records["stagnant"] % 4 == 2, self.anchors.refine)
         # The violation may be at a saddle.
-        problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > 1e-3), _nudge)
+        problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > _GROSS), _nudge)
 
     def _give_up_or_go_on(self, problem: Problem) -> None:
         records = problem.records

@@ -35,6 +35,8 @@ class Exit(enum.IntEnum):
     UNREACHABLE = enum.auto()
     UNBOUNDED = enum.auto()
     INFEASIBLE = enum.auto()
+    #: `max_iter` came before any feasible point.
+    STILL_OUTSIDE = enum.auto()
     #: The multipliers do not settle.
     UNSETTLED = enum.auto()
 

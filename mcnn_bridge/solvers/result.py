@@ -52,8 +52,8 @@ OUTCOMES = {
     ),
     Exit.UNRESOLVED: (
         Status.STALLED,
-        "stalled short of the lowest point nearby (run check_gradient; if that passes, the cost is too "
-        "ill-conditioned, so use double precision, a preconditioner or trust regions)",
+        "stalled short of the lowest point nearby (run check_gradient, and on a quotient check that the cost ignores "
+        "the basis; else it is too ill-conditioned, so use double precision, a preconditioner or trust regions)",
     ),
     Exit.RANDOM: (
         Status.STALLED,
@@ -64,6 +64,10 @@ OUTCOMES = {
         "stalled where rounding keeps the gradient above gtol (raise it or the precision)",
     ),
     Exit.INFEASIBLE: (Status.INFEASIBLE, "found no feasible point (loosen the bounds, or try other starts)"),
+    Exit.STILL_OUTSIDE: (
+        Status.MAX_ITER,
+        "reached max_iter before any feasible point (raise it, or check that the constraints can be met)",
+    ),
     Exit.UNSETTLED: (
         Status.STALLED,
         "stalled with multipliers that do not settle (raise tol or the precision, or remove dependent constraints)",
