@@ -37,8 +37,8 @@ _NOTICEABLE = 1e-9
 # The most of the cost that a gradient may promise without a second descent. A nudge away from a saddle, the gain can be
 # a few hundred times what it promises.
 _UNCONFIRMED = 1e-4
-# A point that has grown so much, and is still no minimum, is on its way to infinity.
-ESCAPED = 1e12
+# A point that has grown so much, and is stuck, was on its way to infinity.
+_ESCAPED = 1e12
 # By how much a longer move exceeds the first.
 _FURTHER = 30
 # A point that rounding alone moves by this share, in its metric, says nothing about the gradient.
@@ -113,7 +113,7 @@ def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
         (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | ((exits == Exit.MAX_ITER) & (records["nit"] > 500))
     )
     problem.on_some(stuck, _name_a_kink)
-    escaped = (problem.scale.largest > ESCAPED * first_sizes).any(-1)
+    escaped = (problem.scale.largest > _ESCAPED * first_sizes).any(-1)
     exits[escaped & (stuck | (exits == Exit.KINK))] = Exit.UNBOUNDED
 
 

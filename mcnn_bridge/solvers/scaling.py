@@ -81,8 +81,11 @@ def start_scale(problem: Problem, largest: np.ndarray | float = 0) -> None:
 
 def sizes(problem: Problem) -> np.ndarray:
     """The length of each factor's point. One that tends to the origin would never be accurate relative to that."""
-    least = _least_share(problem) * problem.scale.largest
-    return np.fmax(lengths(problem, problem.here.point), least).clip(max=problem.space.reach)
+    return np.fmax(lengths(problem, problem.here.point), least_sizes(problem)).clip(max=problem.space.reach)
+
+
+def least_sizes(problem: Problem) -> np.ndarray:
+    return _least_share(problem) * problem.scale.largest
 
 
 def is_resized(problem: Problem) -> np.ndarray:

@@ -7,8 +7,9 @@ import scipy.optimize
 import torch
 from scipy.optimize import NonlinearConstraint
 
-from mcnn_bridge import minimize
+from mcnn_bridge import Status, minimax, minimize
 from tests.solvers.seeded import FLAT, SPHERE, draw, energy
+from tests.support import C64, close
 
 
 @pytest.mark.parametrize("offset", [1e3, 5e6])
@@ -118,3 +119,42 @@ def test_the_multipliers_of_a_stiff_cost_in_single_precision():
     result = minimize(lambda w: energy(jammers.cfloat().mH @ w) + energy(w), steering.cfloat(), FLAT, constraints=gain)
     assert result.success
     assert result.multipliers[0].item() == pytest.approx(-2 * least.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["floors", "ceilings", "worst error"])
+def test_straight_terms_whose_answer_is_far_smaller_than_the_start(kind, dtype):
+    real, free = dtype.to_real(), geoopt.Euclidean()
+    units = torch.logspace(-3, -8, 16, dtype=real) ** (1 if dtype == C64 else 1.7)
+    answer, start = units[:, None] * torch.arange(1, 5), torch.ones(16, 4, dtype=real)
+    if kind == "worst error":
+        result = minimax(lambda p, a: torch.cat([p - 2 * a, -p], 1) / a.repeat(1, 2), start, free, args=(answer,))
+    else:
+        sign = 1 if kind == "floors" else -1
+        bound = NonlinearConstraint(lambda p, a: sign * (p - a), 0, np.inf)
+        result = minimize(lambda p, a: sign * p.sum(1), start, free, args=(answer,), constraints=bound)
+    assert result.success.all()
+    close(result.x / answer, 1, 2e-5 if dtype == C64 else 1e-8)
+
+
+def test_an_answer_at_the_origin_of_terms_that_round_coarsely(dtype):
+    a, shift = torch.rand(20, 3, 3).to(real := dtype.to_real()) + torch.eye(3), torch.rand(20, 3, 1).to(real)
+    bound = NonlinearConstraint(lambda p, a, c: (a @ (p + c) - (a * c.mT).flip(2).sum(2, True))[..., 0], 0, np.inf)
+    start, free = torch.ones_like(shift), geoopt.Euclidean()
+    result = minimize(lambda p, a, c: (a @ p).sum((1, 2)), start, free, args=(a, shift), constraints=bound)
+    # In single precision a quarter of these stall, as the manual says.
+    assert result.success.float().mean() >= (0.5 if dtype == C64 else 1) and Status.INFEASIBLE not in result.status
+    close(result.x[result.success], 0, 1e-5 if dtype == C64 else 1e-11)
+
+
+def test_running_out_of_steps_outside_says_so():
+    bound = NonlinearConstraint(lambda x: x.abs().square(), 0, 0.1)
+    result = minimize(lambda x: x[0].real, draw(6), SPHERE, constraints=bound, max_iter=3)
+    assert result.status == Status.MAX_ITER and "before any feasible point" in result.message
+
+
+def test_an_answer_far_larger_than_the_start_is_not_infinity():
+    target = 1e14 * draw(3)
+    ball = NonlinearConstraint(energy, -np.inf, energy(target).item() / 4)
+    result = minimize(lambda x: energy(x - target), draw(3, seed=1), FLAT, constraints=ball)
+    assert result.success
+    close(result.x / target, 0.5, 1e-7)
