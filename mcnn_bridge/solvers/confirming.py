@@ -14,7 +14,7 @@ import torch
 from . import oversized, scaling
 from .loop import Loop
 from .problem import Iterate, Problem
-from .records import Exit, Verdict, meets_gtol
+from .records import Exit, Verdict, meets_gtol, rounding
 from .review import leave_the_edge
 from .rows import Row, on_host
 from .second_descent import RETURNED, descend_again, has_returned
@@ -22,6 +22,8 @@ from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
 _REACH = 1e-2
+# Over so short a move a slope outweighs the curvature, and still shows above the rounding.
+_SHORT = {torch.float32: 1e-3, torch.float64: 1e-5}
 # A merit has steep walls close by. On linear programs this takes a quarter of the evaluations.
 _MERIT_REACH = 1e-3
 # Each round that leaves the basin divides the reach by ten, so these can go down to 1e-9.
@@ -38,7 +40,7 @@ _NOTICEABLE = 1e-9
 # a few hundred times what it promises.
 _UNCONFIRMED = 1e-4
 # A point that has grown so much, and is stuck, was on its way to infinity.
-_ESCAPED = 1e12
+ESCAPED = 1e12
 # By how much a longer move exceeds the first.
 _FURTHER = 30
 # A point that rounding alone moves by this share, in its metric, says nothing about the gradient.
@@ -113,7 +115,7 @@ def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
         (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | ((exits == Exit.MAX_ITER) & (records["nit"] > 500))
     )
     problem.on_some(stuck, _name_a_kink)
-    escaped = (problem.scale.largest > _ESCAPED * first_sizes).any(-1)
+    escaped = (problem.scale.largest > ESCAPED * first_sizes).any(-1)
     exits[escaped & (stuck | (exits == Exit.KINK))] = Exit.UNBOUNDED
 
 
@@ -152,14 +154,35 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     doubtful = (first == Verdict.HIGHER) | ((first == Verdict.LOWER) & (number > 0))
     problem.on_some(_is_stationary(problem) & doubtful, _look_closer, loop)
     # A hidden slope that made the move end higher makes its mirror end lower. If not, it left the basin.
-    # So does a slope that the gradient lacks, as where a part of the cost is detached.
-    mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & (degenerate | records["lopsided"]))
+    mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
+    if number == 0:
+        problem.on_some(_is_stationary(problem) & (last != Verdict.LOWER), _look_for_a_lost_slope)
     records["reach"][(first == Verdict.HIGHER) & (last == Verdict.HIGHER)] /= 10
     # After a lower end, one agreement may be luck.
     agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
     records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)
+
+
+def _look_for_a_lost_slope(problem: Problem) -> None:
+    """A term that the gradient lacks, as a detached one, leads no descent astray. But the cost falls to one side."""
+    step = scaling.random_step(problem, 1, _SHORT[problem.space.real] * problem.scale.sizes)
+    change, by_slopes = _changes(problem, step)
+    problem.on_some(abs(change - by_slopes) > abs(by_slopes) / 10 + problem.records["margin"], _try_both_sides, step)
+
+
+def _try_both_sides(problem: Problem, step: Row) -> None:
+    records, sides = problem.records, (_changes(problem, step), _changes(problem, -step))
+    fall = np.fmax(*(-change * (by_slopes > 0) for change, by_slopes in sides))
+    problem.on_some((contradicted := fall > records["margin"]) & ~records["measured"], scaling.measure_rounding)
+    records["exit"][contradicted & (fall > rounding(records))] = Exit.NO_PROGRESS
+
+
+def _changes(problem: Problem, step: Row) -> tuple[np.ndarray, np.ndarray]:
+    """By how much the cost changes over `step`, and by how much its gradients say."""
+    near = problem.probe(problem.space.retract(problem.here.point, step))
+    return on_host(near.value) - problem.records["cost"], scaling.change_by_slopes(problem.here, near)
 
 
 def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:

@@ -115,7 +115,6 @@ RECORD = np.dtype(
         ("equilibrated", bool),
         ("repeated", bool),
         ("phase_free", bool),
-        ("lopsided", bool),  # whether the last move changed the cost by other than its slopes say
         ("doubts", int),  # how many more second descents must agree
         ("verdict", int),
         ("margin", float),  # the difference of costs that the verdict allowed

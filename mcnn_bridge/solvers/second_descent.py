@@ -51,14 +51,10 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
         if step is not None:
             problem.here = problem.probe(problem.space.retract(anchor.point, step), loop.method.second_order)
             scaling.record_point(problem)
-            by_slopes = scaling.change_by_slopes(anchor, problem.here)
-            miss = abs(records["cost"] - first["cost"] - by_slopes)
-            records["lopsided"] = miss > abs(by_slopes) / 2 + _margin(first, first)
             # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
             problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
         loop.converge(problem)
     last, end = other.records, other.here
-    records["lopsided"] = last["lopsided"]
     change = last["cost"] - first["cost"]
     way = end.point - anchor.point
     if step is not None:

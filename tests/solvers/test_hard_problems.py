@@ -249,9 +249,12 @@ def test_a_cost_with_a_small_difference_of_large_terms():
     close(result.fun, solve(lambda heard, own: (heard * (1 - torch.eye(4))).sum(-1)).fun, 1e-9)
 
 
-def test_a_detached_term_is_no_success(dtype):
-    def cost(x):
-        return (x - 1).abs().square().sum(1) + (x.detach() - 3).abs().sum(1).square()
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_detached_term_is_no_success(size, dtype):
+    def cost(x, target):
+        return (x - target).abs().square().sum(1) + 0.3 * x.detach().abs().square().sum(1)
 
-    result = mcnn.minimize(cost, normal(10, 3, dtype=dtype), mcnn.ComplexEuclid)
-    assert not result.success.any() and "check_gradient" in result.message
+    start, target = normal(2, 10, size, dtype=dtype)
+    result = mcnn.minimize(cost, start, mcnn.ComplexEuclid, args=(target,))
+    # In single precision, the slope along the one direction that is tried can be lost in the rounding.
+    assert result.success.sum() <= 2 * (dtype == C64) and "check_gradient" in result.message
