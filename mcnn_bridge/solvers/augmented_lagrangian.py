@@ -118,6 +118,9 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
         problem.on_some(going & (records["pace"] == pace), rounds.advance, pace)
     failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
     problem.on_some(failed & (records["haven_cost"] < largest_cost(problem, costs)), anchors.go_to_haven)
+    stuck = np.isin(records["exit"], (Exit.NO_PROGRESS, Exit.UNRESOLVED, Exit.KINK, Exit.UNSETTLED))
+    size = scaling.lengths(problem, problem.here.point)
+    records["exit"][stuck & ~(size <= confirming.ESCAPED * anchors.first_sizes).all(-1)] = Exit.UNBOUNDED
     outside = ~_has_haven(problem) & (anchors.excess(problem) > _GROSS)
     records["exit"][outside & (records["exit"] == Exit.MAX_ITER)] = Exit.STILL_OUTSIDE
 
@@ -300,6 +303,9 @@ class _Rounds:
         escaped = self.anchors.has_escaped(problem)
         allowed = np.where(escaped, 1e-7, 10 * np.maximum(records["accuracy"], records["eps"]))
         outside = (self.anchors.excess(problem, "span") > allowed) | ~escaped & (self.anchors.excess(problem) > 0.1)
+        # A cost that falls with the point's growth drags it outside. One that rises is chasing a bound out of reach.
+        span = cost_span(self.duals[records["problem"]], self.costs)[:, 0]
+        outside &= _has_haven(problem) | ~(escaped & (largest_cost(problem, self.costs) < -_GROSS * span))
         exits = [Exit.INFEASIBLE, Exit.UNBOUNDED, Exit.UNSETTLED]
         records["exit"] = np.select([(hopeless | escaped) & outside, escaped, hopeless], exits, Exit.RUNNING)
         lost = (records["exit"] == Exit.INFEASIBLE) & _has_haven(problem)
