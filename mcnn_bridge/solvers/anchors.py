@@ -12,8 +12,9 @@ import torch
 
 from . import scaling
 from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, eased, excess, largest_cost, measure_spans, penalties, violation
+from .isolation import or_nan
 from .problem import Problem
-from .rows import Row, beside, finite, on_host
+from .rows import Row, beside, on_host
 
 # The constants come from sweeps over the problems of comparisons/constrained.py.
 # The spans hold for this share of the point's size.
@@ -25,8 +26,10 @@ _CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
 _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
 # A span may also have jumped for good reason, so a penalty is held up by at most this factor at a time.
 _MOST_HELD = 30
+# A random step changes a term by so many times less than the best one does, at the most.
+_REACHABLE = 30
 # A point that has grown so much is on its way to infinity. In single precision its squares would soon overflow.
-_ESCAPED = {torch.float32: 1e16, torch.float64: 1e30}
+_INFINITE = {torch.float32: 1e16, torch.float64: 1e30}
 
 
 @dataclass
@@ -75,12 +78,11 @@ class Anchors:
         way = scaling.lengths(problem, problem.here.point - self.points[problem.records["slot"]])
         near = way <= _FAR * np.minimum(problem.scale.sizes, scaling.sizes(problem))
         problem.records["shrunk"] = False
-        held = problem.records["held"] | (self.costs > 1)
-        problem.on_some(held & self._is_small(problem).any(-1), self._ask_if_shrunk)
+        problem.on_some(np.asarray(self._is_small(problem).any(-1)), self._ask_if_shrunk)
         return (~near).any(-1) | problem.records["shrunk"]
 
     def has_escaped(self, problem: Problem) -> np.ndarray:
-        return (problem.scale.sizes > _ESCAPED[problem.space.real] * self.first_sizes[problem.records["slot"]]).any(-1)
+        return (problem.scale.sizes > _INFINITE[problem.space.real] * self.first_sizes[problem.records["slot"]]).any(-1)
 
     def move_on(self, problem: Problem) -> None:
         """Anchor a point that has gone far, or bring it back."""
@@ -133,30 +135,42 @@ class Anchors:
         return self._length(problem) < 2 * scaling.least_sizes(problem)
 
     def _ask_if_shrunk(self, problem: Problem) -> None:
-        """Active terms need a smaller size if they bend within that one, or are straight and miss the origin."""
-        step = scaling.random_step(problem, 0, scaling.sizes(problem) * self._is_small(problem))
+        """The terms need a smaller size, unless the answer may be the origin."""
+        records, small, here = problem.records, self._is_small(problem), on_host(problem.here.terms)
+        duals, step = self.duals[records["problem"]], scaling.random_step(problem, 0, scaling.sizes(problem) * small)
         ends = [problem.space.retract(problem.here.point, each) for each in (step, -step)]
-        ahead, behind = (on_host(problem.terms_at(end)) - on_host(problem.here.terms) for end in ends)
-        rounding = 8 * problem.records["eps"][:, None] * abs(on_host(problem.here.terms))
-        bent = ~(abs(ahead + behind) <= 0.1 * abs(ahead - behind) + rounding)
-        active = self.duals["multiplier"][problem.records["problem"]] != 0
-        bends = (bent & active).any(1) & problem.records["held"]
-        problem.records["shrunk"] = bends | self._misses_origin(problem, active, step, ahead)
+        ahead, behind = (_terms_at(problem, end) - here for end in ends)
+        bent = ~(abs(ahead + behind) <= 0.1 * abs(ahead - behind) + 8 * records["eps"][:, None] * abs(here))
+        origin = problem.here.point * problem.space.spread(step, 1.0 - small)
+        values = _terms_at(problem, origin)
+        # A pole at the origin may not have been felt yet.
+        excluded = ~((values >= duals["lower"]) & (values <= duals["upper"]))
+        excluded[:, : self.costs] = False
+        bends = bent & (excluded | ((duals["multiplier"] != 0) & records["held"][:, None]))
+        records["shrunk"] = bends.any(1) | self._misses_origin(problem, origin, values, step, ahead)
 
-    def _misses_origin(self, problem: Problem, active: np.ndarray, step: Row, slopes: np.ndarray) -> np.ndarray:
-        """Whether an active term is off its bound or level there, by more than its own rounding."""
-        duals, costs = self.duals[problem.records["problem"]], self.costs
-        origin = problem.here.point * problem.space.spread(step, 1.0 - self._is_small(problem))
-        values = on_host(problem.terms_at(origin)).astype(float)
-        gaps = np.fmin(abs(values - duals["lower"]), abs(values - duals["upper"]))
-        gaps[:, :costs] = np.where(active, values, -np.inf)[:, :costs].max(1, keepdims=True) - values[:, :costs]
-        missed = active & (gaps > 8 * problem.records["eps"][:, None] * abs(values))
+    def _misses_origin(
+        self, problem: Problem, origin: Row, values: np.ndarray, step: Row, slopes: np.ndarray
+    ) -> np.ndarray:
+        """Whether an active term is off its bound or level there. Over `step`, the terms change by `slopes`."""
+        records, duals, costs = problem.records, self.duals[problem.records["problem"]], self.costs
+        multipliers = duals["multiplier"]
+        gaps = abs(values - np.where(multipliers > 0, duals["upper"], duals["lower"]))
+        gaps[:, :costs] = values[:, :costs].max(1, keepdims=True) - values[:, :costs]
+        # One that is out of reach only has a multiplier left over.
+        missed = (gaps > 8 * records["eps"][:, None] * abs(values)) & (gaps < _REACHABLE * abs(slopes))
         # Where the cost cannot tell the answer from the origin, no descent could find the way between them.
-        missed &= abs(duals["multiplier"]) * gaps > problem.records["accuracy"][:, None] * abs(values[:, :1])
+        missed &= abs(multipliers) * gaps > records["accuracy"][:, None] * abs(values[:, :1])
+        if not missed.any():
+            return missed.any(1)
         # A difference of large numbers rounds more coarsely than it looks, and then ignores a small part of its gap.
-        share = np.where(missed, finite(gaps / abs(slopes), 1.0), 1).min(1, keepdims=True).clip(max=1) / 30
-        change = on_host(problem.terms_at(origin + step * beside(step, share))) - values
+        share = np.where(missed, gaps / abs(slopes), 1).min(1, keepdims=True).clip(max=1) / 30
+        change = _terms_at(problem, origin + step * beside(step, share)) - values
         return (missed & (abs(change - share * slopes) < abs(share * slopes) / 2)).any(1)
+
+
+def _terms_at(problem: Problem, point: Row) -> np.ndarray:
+    return or_nan(lambda: problem.terms_at(point), np.shape(on_host(problem.here.terms))).astype(float)
 
 
 def _restart(problem: Problem, point: Row) -> None:

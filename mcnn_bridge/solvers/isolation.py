@@ -2,14 +2,16 @@
 
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._torch import tree_map_only, without_validation
+from .rows import Row, on_host
 
 
 def isolated(function: Callable[..., Any], arguments: Callable[[], Any], at_start: bool) -> Any:
@@ -26,6 +28,14 @@ def isolated(function: Callable[..., Any], arguments: Callable[[], Any], at_star
             raise
     with _NanForFailures(), without_validation():
         return function(*arguments())
+
+
+def or_nan(values: Callable[[], Row], shape: Sequence[int]) -> np.ndarray:
+    """The user's `values` at a point that no step has led to, such as the origin. They may object to it in any way."""
+    try:
+        return on_host(values())
+    except Exception:
+        return np.full(shape, math.nan)
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -5,15 +5,14 @@ of such points, where all that the data have to say is below the tolerance. The 
 far below that around the start as the valley is.
 """
 
-import math
-
 import numpy as np
 
 from . import scaling
+from .isolation import or_nan
 from .loop import Loop
 from .problem import Problem
 from .records import Exit
-from .rows import Row, beside, on_host
+from .rows import Row, beside
 from .second_descent import adopt, aside
 
 # Data of 1e-2 beside a start of 1 have 3e-5 of its cost, and are about the smallest that a descent still fits.
@@ -56,11 +55,7 @@ def _shrunk(problem: Problem, point: Row, share: np.ndarray) -> Row:
 
 
 def _cost_at(problem: Problem, point: Row) -> np.ndarray:
-    try:
-        return on_host(problem.probe(point).value)
-    except Exception:
-        # No step has led here, and the user's code may object in any way to a point so far from its start.
-        return np.full(len(point), math.nan)
+    return or_nan(lambda: problem.probe(point).value, point.shape[:1])
 
 
 def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:

@@ -121,13 +121,16 @@ def test_the_multipliers_of_a_stiff_cost_in_single_precision():
     assert result.multipliers[0].item() == pytest.approx(-2 * least.item(), rel=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["floors", "ceilings", "worst error"])
+@pytest.mark.parametrize("kind", ["floors", "ceilings", "box", "worst error"])
 def test_straight_terms_whose_answer_is_far_smaller_than_the_start(kind, dtype):
     real, free = dtype.to_real(), geoopt.Euclidean()
     units = torch.logspace(-3, -8, 16, dtype=real) ** (1 if dtype == C64 else 1.7)
     answer, start = units[:, None] * torch.arange(1, 5), torch.ones(16, 4, dtype=real)
     if kind == "worst error":
         result = minimax(lambda p, a: torch.cat([p - 2 * a, -p], 1) / a.repeat(1, 2), start, free, args=(answer,))
+    elif kind == "box":
+        box = NonlinearConstraint(lambda p: p, 0, answer)
+        result = minimize(lambda p: -p.sum(1), start, free, constraints=box)
     else:
         sign = 1 if kind == "floors" else -1
         bound = NonlinearConstraint(lambda p, a: sign * (p - a), 0, np.inf)
@@ -158,3 +161,38 @@ def test_an_answer_far_larger_than_the_start_is_not_infinity():
     result = minimize(lambda x: energy(x - target), draw(3, seed=1), FLAT, constraints=ball)
     assert result.success
     close(result.x / target, 0.5, 1e-7)
+
+
+def test_a_pole_at_the_origin_that_the_start_does_not_feel(dtype):
+    unit = 1e-7 if dtype == C64 else 1e-10
+    bound = NonlinearConstraint(lambda p: p.pow(-2).sum(), -np.inf, 9 / unit**2)
+    result = minimize(lambda p: p @ p, torch.ones(3, dtype=dtype.to_real()), geoopt.Euclidean(), constraints=bound)
+    assert result.success
+    close(result.fun / unit**2, 1, 1e-5)
+
+
+def test_a_constrained_cost_may_refuse_the_origin():
+    def cost(p):
+        if not p.any():
+            raise ValueError("no power")
+        return p.sum()
+
+    floor = NonlinearConstraint(lambda p: p, 1e-5, np.inf)
+    close(minimize(cost, np.ones(3), geoopt.Euclidean(), constraints=floor).x / 1e-5, 1, 1e-8)
+
+
+def test_the_centre_of_a_symmetric_set_is_the_origin():
+    points = torch.randn(8, 5, 3, dtype=torch.float64)
+    points = torch.cat([points, -points], 1)
+    result = minimax(
+        lambda x, a: (x - a).square().sum(2), torch.ones(8, 1, 3).double(), geoopt.Euclidean(), args=(points,)
+    )
+    assert result.success.all()
+    close(result.fun, points.square().sum(2).amax(1), 1e-9)
+
+
+@pytest.mark.parametrize(("lower", "start"), [(1, 0), (1, 100), (-np.inf, 1)])
+def test_a_linear_program_that_is_unbounded_along_a_ray(lower, start):
+    ray = NonlinearConstraint(lambda p: p[0] - p[1], lower, 1)
+    result = minimize(lambda p: p[1] / 2 - p[0], np.full(4, float(start)), geoopt.Euclidean(), constraints=ray)
+    assert result.status == Status.NOT_FINITE and "infinity" in result.message
