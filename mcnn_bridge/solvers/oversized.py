@@ -29,9 +29,13 @@ def start_smaller(problem: Problem, loop: Loop) -> None:
     """Once a cost is far below that around the start, try such a descent, and go on from it if it gets lower."""
     if problem.space.scalable.any():
         records = problem.records
-        around = np.fmax(records["start_cost"], records["start_unit"])
-        fallen = (records["cost"] > 0) & (records["cost"] < _FALLEN * around)
+        fallen = (records["cost"] > 0) & ((records["cost"] < _FALLEN * records["start_cost"]) | _began_low(records))
         problem.on_some(fallen & (records["nit"] < records["max_iter"]), _look_at_the_origin, loop)
+
+
+def _began_low(records: np.ndarray) -> np.ndarray:
+    """Whether the start itself may lie in the valley, as the end of an earlier run does."""
+    return records["start_cost"] < _FALLEN * records["start_unit"]
 
 
 def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
@@ -39,8 +43,9 @@ def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     records, point, least = problem.records, problem.here.point, np.full(len(problem.records), problem.space.eps**2)
     origin = _cost_at(problem, _shrunk(problem, point, least))
     oversized = (origin < _FALLEN * records["start_cost"]) & (records["cost"] > _FITTED * origin)
-    # A start may lie in the valley. But one stiff direction makes the unit large too, so this asks for a poor fit.
-    oversized |= (origin < _FALLEN * records["start_unit"]) & (records["cost"] > _FALLEN * origin)
+    # One stiff direction makes the unit large too, so this asks for a poor fit.
+    poor = records["cost"] > _FALLEN * origin
+    oversized |= _began_low(records) & poor & (origin < _FALLEN * records["start_unit"])
     records["start_cost"] = records["start_unit"] = 0
     if oversized.any():
         # A cost that falls all the way has no data, and its minimum at the origin is the one that nobody wants.
