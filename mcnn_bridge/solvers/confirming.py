@@ -168,12 +168,13 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
 def _look_for_a_lost_slope(problem: Problem) -> None:
     """A term that the gradient lacks, as a detached one, leads no descent astray. But the cost falls to one side."""
     step = scaling.random_step(problem, 1, _SHORT[problem.space.real] * problem.scale.sizes)
-    change, by_slopes = _changes(problem, step)
-    problem.on_some(abs(change - by_slopes) > abs(by_slopes) / 10 + problem.records["margin"], _try_both_sides, step)
+    change, by_slopes = ahead = _changes(problem, step)
+    lopsided = abs(change - by_slopes) > abs(by_slopes) / 10 + problem.records["margin"]
+    problem.on_some(lopsided, _try_other_side, step, ahead)
 
 
-def _try_both_sides(problem: Problem, step: Row) -> None:
-    records, sides = problem.records, (_changes(problem, step), _changes(problem, -step))
+def _try_other_side(problem: Problem, step: Row, ahead: tuple[np.ndarray, np.ndarray]) -> None:
+    records, sides = problem.records, (ahead, _changes(problem, -step))
     fall = np.fmax(*(-change * (by_slopes > 0) for change, by_slopes in sides))
     problem.on_some((contradicted := fall > records["margin"]) & ~records["measured"], scaling.measure_rounding)
     records["exit"][contradicted & (fall > rounding(records))] = Exit.NO_PROGRESS
