@@ -170,7 +170,8 @@ class Anchors:
 
 
 def _terms_at(problem: Problem, point: Row) -> np.ndarray:
-    return or_nan(lambda: problem.terms_at(point), np.shape(on_host(problem.here.terms))).astype(float)
+    assert problem.here.terms is not None
+    return or_nan(lambda: problem.terms_at(point), problem.here.terms.shape).astype(float)
 
 
 def _restart(problem: Problem, point: Row) -> None:
