@@ -34,6 +34,11 @@ def kernel_part(function: Function) -> Function:
     return register_jitable(error_model="numpy", forceinline=True, fastmath=_REORDERED)(function)
 
 
+def formula(function: Function) -> Function:
+    """A part that only calls kernels, and so gains nothing from being inlined."""
+    return register_jitable(error_model="numpy")(function)
+
+
 def leaf(function: Function) -> Function:
     """A part that allocates nothing. Counting references to its arrays would take as long as a short loop."""
     return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)

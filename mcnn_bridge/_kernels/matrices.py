@@ -10,13 +10,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from .._jit import kernel
+from .._jit import formula, kernel
 from .addresses import pointer
 
 
-def over_matrices(formula: Callable[..., np.ndarray], reduces: bool = False) -> Any:
+def over_matrices(operation: Callable[..., np.ndarray], reduces: bool = False) -> Any:
     """A kernel that counts the results that are not finite. One that `reduces` keeps the real part of a 1×1 result."""
-    compiled = numba.extending.register_jitable(error_model="numpy")(formula)
+    compiled = formula(operation)
 
     def run(count: int, single: bool, a: int, b: int, c: int, out: int, rows: int, columns: int) -> int:
         failures = 0
@@ -27,7 +27,7 @@ def over_matrices(formula: Callable[..., np.ndarray], reduces: bool = False) -> 
         return failures
 
     # numba names the file of its cache by this.
-    run.__qualname__ = f"{formula.__module__.rpartition('.')[2]}.{formula.__name__}"
+    run.__qualname__ = f"{operation.__module__.rpartition('.')[2]}.{operation.__name__}"
     return kernel(run)
 
 
