@@ -90,7 +90,7 @@ def _transp(x: Matrix, y: Matrix, v: Matrix) -> Matrix:
 def _expmap(x: Matrix, u: Matrix, _: Matrix) -> Matrix:
     factor = _factor(x)
     values, vectors = np.linalg.eigh(_hermitian_part(_whitened(factor, u)))
-    root = scaled(times(factor, adjoint(adjoint(vectors))), np.exp(values / 2))
+    root = scaled(times(factor, vectors.copy()), np.exp(values / 2))
     return _hermitian_part(times(root, adjoint(root)))
 
 

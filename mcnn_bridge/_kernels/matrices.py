@@ -111,4 +111,4 @@ def length(a: np.ndarray) -> np.ndarray:
 def svd(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The thin factors, with rows contiguous as everywhere here."""
     left, values, right = np.linalg.svd(a, full_matrices=False)
-    return adjoint(adjoint(left)), values, adjoint(adjoint(right))
+    return left.copy(), values, right.copy()
