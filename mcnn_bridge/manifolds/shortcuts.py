@@ -4,7 +4,9 @@ A shortcut takes the manifold and the operation's arguments, unchecked. It retur
 A small call takes about 5 µs, so this file spends no call that it can spare.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -60,8 +62,10 @@ def _on_rows(name: str, count: int, first: int = 0, reduces: bool = False) -> Sh
     return shortcut
 
 
-def _on_matrices(module: str, name: str, count: int, reduces: bool = False) -> Shortcut:
-    """A kernel that _kernels/matrices.py has made."""
+def _on_matrices(
+    module: str, fits: Callable[[int, int], bool], name: str, count: int, reduces: bool = False
+) -> Shortcut:
+    """A kernel that _kernels/matrices.py has made, for matrices whose numbers of rows and columns it `fits`."""
 
     def shortcut(manifold: Any, tensors: tuple[Tensor, ...]) -> Tensor | None:
         if is_intercepted() or (shape := _common_shape(manifold, tensors, count)) is None:
@@ -69,7 +73,7 @@ def _on_matrices(module: str, name: str, count: int, reduces: bool = False) -> S
         *batch, rows, columns = shape
         if (size := math.prod(batch)) > _MOST_MATRICES or size * rows * columns * columns > _MATRIX_WORK:
             return None
-        if not (rows == columns if module == "definite" else rows >= columns):
+        if not fits(rows, columns):
             return None
         if not ((a := address(x := tensors[0])) and (b := address(tensors[1])) and (c := address(tensors[-1]))):
             return None
@@ -102,6 +106,9 @@ def _by_formula(formula: Callable[..., Tensor], count: int) -> Shortcut:
     return lambda manifold, tensors: None if _common_shape(manifold, tensors, count) is None else formula(*tensors)
 
 
+_on_subspaces = functools.partial(_on_matrices, "subspaces", operator.ge)
+_on_definite = functools.partial(_on_matrices, "definite", operator.eq)
+
 METRIC = {"inner": _on_rows("inner", 3, 1, True), "norm": _on_rows("norm", 2, 1, True)}
 
 EUCLID = METRIC | {"dist": _on_rows("chord", 2, 0, True), "logmap": _by_formula(lambda x, y: y - x, 2)}
@@ -110,11 +117,9 @@ SPHERE = METRIC | {name: _on_rows(name, 2) for name in ("proju", "retr", "expmap
 SPHERE |= {"projx": _on_rows("projx", 1), "transp": _on_rows("proju", 3, 1), "dist": _on_rows("dist", 2, 0, True)}
 _BASES = METRIC | {"retr": _by_own_kernel("retract", 2)}
 FRAMES = _BASES | {"proju": _by_own_kernel("project", 2), "transp": _by_own_kernel("project", 3)}
-SUBSPACES = _BASES | {name: _on_matrices("subspaces", name, 2) for name in ("proju", "expmap", "logmap")}
-SUBSPACES |= {"dist": _on_matrices("subspaces", "dist", 2, True)}
-DEFINITE = {
-    name: _on_matrices("definite", name, 2) for name in ("proju", "lower", "egrad2rgrad", "retr", "expmap", "logmap")
-}
-DEFINITE |= {name: _on_matrices("definite", name, 2, True) for name in ("norm", "dist")}
-DEFINITE |= {"inner": _on_matrices("definite", "inner", 3, True), "transp": _on_matrices("definite", "transp", 3)}
+SUBSPACES = _BASES | {name: _on_subspaces(name, 2) for name in ("proju", "expmap", "logmap")}
+SUBSPACES |= {"dist": _on_subspaces("dist", 2, True)}
+DEFINITE = {name: _on_definite(name, 2) for name in ("proju", "lower", "egrad2rgrad", "retr", "expmap", "logmap")}
+DEFINITE |= {name: _on_definite(name, 2, True) for name in ("norm", "dist")}
+DEFINITE |= {"inner": _on_definite("inner", 3, True), "transp": _on_definite("transp", 3)}
 DEFINITE |= {"retract": DEFINITE["expmap"]}
