@@ -5,7 +5,7 @@ which finite sources never are. It is compiled whole, since a small problem take
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,16 @@ _FEW, _RESTARTS = 8, 12
 _OUTLYING, _MANY = 0.25, 50
 # Two densities have more terms to fit by chance than one, so their gain over a Gaussian must be this many times its.
 _APART_MARGIN = 1.5
+
+
+class _End(NamedTuple):
+    w: np.ndarray
+    converged: bool
+    nit: int
+    #: The sum of the log curvatures of its densities.
+    sharpness: float
+    #: Whether any source has two.
+    split: bool
 
 
 @kernel
@@ -89,10 +99,7 @@ def _moved(w: np.ndarray, before: np.ndarray) -> float:
 
 
 @kernel
-def _fit_and_descend(
-    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int, split: Any
-) -> tuple[np.ndarray, bool, int, float, bool]:
-    """W, whether it has converged, the steps, the sharpness of its densities, and whether any source has two."""
+def _fit_and_descend(w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int, split: Any) -> _End:
     nit = 0
     for fits in range(1, _FITS + 1):
         start, found, sharpness = _fitted(w, z, n, samples, split)
@@ -103,24 +110,22 @@ def _fit_and_descend(
                 nit, settled = nit + steps, fits == _FITS or _moved(w, start) <= _SETTLED
         if settled:
             break
-    return w, converged, nit, sharpness, planes.largest(found[:, 1]) > 0
+    return _End(w, converged, nit, sharpness, planes.largest(found[:, 1]) > 0)
 
 
 @kernel
-def _from_one_start(
-    w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int
-) -> tuple[np.ndarray, bool, int, float]:
-    """The sharpest end of up to three descents, as `_fit_and_descend` gives it."""
+def _from_one_start(w: np.ndarray, z: np.ndarray, n: int, samples: int, tol: float, max_iter: int) -> tuple[_End, int]:
+    """The sharpest end of up to three descents, and the steps of all."""
     # Plain True and False would each compile the descent for itself.
     best = _fit_and_descend(w, z, n, samples, tol, max_iter, np.True_)
-    nit = best[2]
-    if best[4]:
+    nit = best.nit
+    if best.split:
         # A mixture of a real source and a complex one has unlike parts too, and two densities would hold it so.
         whole = _fit_and_descend(w, z, n, samples, tol, max_iter, np.False_)
-        apart = _fit_and_descend(whole[0], z, n, samples, tol, max_iter, np.True_)
+        apart = _fit_and_descend(whole.w, z, n, samples, tol, max_iter, np.True_)
         for end in (whole, apart):
-            best, nit = end if end[3] > best[3] else best, nit + end[2]
-    return best[0], best[1], nit, best[3]
+            best, nit = end if end.sharpness > best.sharpness else best, nit + end.nit
+    return best, nit
 
 
 @kernel
@@ -140,10 +145,10 @@ def _separate_each(
         unmixing, converged, best = start, False, -math.inf
         for attempt in range(1 + _RESTARTS * (blind >= 2 and n <= _FEW)):
             guess = turned(start, n, 10.0, attempt) if attempt else start
-            found, success, steps, sharpness = _from_one_start(guess, z[problem], n, samples, tol, max_iter)
+            end, steps = _from_one_start(guess, z[problem], n, samples, tol, max_iter)
             nit += steps
-            if sharpness > best:
-                unmixing, converged, best = found, success, sharpness
+            if end.sharpness > best:
+                unmixing, converged, best = end.w, end.converged, end.sharpness
         w[problem].fill(0)
         planes.add_scaled(w[problem], 1.0, unmixing)
         ends[problem, 0], ends[problem, 1] = converged, nit
