@@ -13,8 +13,9 @@ import torch
 
 from . import oversized, scaling
 from .loop import Loop
+from .lost_slope import look_for_a_lost_slope
 from .problem import Iterate, Problem
-from .records import Exit, Verdict, meets_gtol, rounding
+from .records import Exit, Verdict, meets_gtol
 from .review import leave_the_edge
 from .rows import Row, on_host
 from .second_descent import RETURNED, descend_again, has_returned
@@ -22,8 +23,6 @@ from .stopping import TOLERANCES
 
 # The length of the random move, relative to the point. At 1e-4, single precision often stays at a saddle.
 _REACH = 1e-2
-# Over so short a move a slope outweighs the curvature, and still shows above the rounding.
-_SHORT = {torch.float32: 1e-3, torch.float64: 1e-5}
 # A merit has steep walls close by. On linear programs this takes a quarter of the evaluations.
 _MERIT_REACH = 1e-3
 # Each round that leaves the basin divides the reach by ten, so these can go down to 1e-9.
@@ -96,12 +95,14 @@ def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None
     blurred &= records["tol"] > accurate
     records["tol"][blurred] = accurate
     problem.on_some(blurred, _polish, loop)
+    checked, noticeable = ~meets_gtol(records) & (care != Care.NONE), np.maximum(_NOTICEABLE, records["tol"])
     for number in range(_ROUNDS):
         if not (doubted := _is_stationary(problem) & (records["doubts"] > 0)).any():
             break
         problem.on_some(doubted, _confirm, loop, number)
     else:
         records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
+    problem.on_some(_is_stationary(problem) & checked, look_for_a_lost_slope, noticeable * abs(records["cost"]))
 
 
 def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
@@ -157,33 +158,10 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
-    if number == 0:
-        problem.on_some(_is_stationary(problem) & (last != Verdict.LOWER), _look_for_a_lost_slope)
     records["reach"][(first == Verdict.HIGHER) & (last == Verdict.HIGHER)] /= 10
     # After a lower end, one agreement may be luck.
     agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
     records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)
-
-
-def _look_for_a_lost_slope(problem: Problem) -> None:
-    """A term that the gradient lacks, as a detached one, leads no descent astray. But the cost falls to one side."""
-    step = scaling.random_step(problem, 1, _SHORT[problem.space.real] * problem.scale.sizes)
-    change, by_slopes = ahead = _changes(problem, step)
-    lopsided = abs(change - by_slopes) > abs(by_slopes) / 10 + problem.records["margin"]
-    problem.on_some(lopsided, _try_other_side, step, ahead)
-
-
-def _try_other_side(problem: Problem, step: Row, ahead: tuple[np.ndarray, np.ndarray]) -> None:
-    records, sides = problem.records, (ahead, _changes(problem, -step))
-    fall = np.fmax(*(-change * (by_slopes > 0) for change, by_slopes in sides))
-    problem.on_some((contradicted := fall > records["margin"]) & ~records["measured"], scaling.measure_rounding)
-    records["exit"][contradicted & (fall > rounding(records))] = Exit.NO_PROGRESS
-
-
-def _changes(problem: Problem, step: Row) -> tuple[np.ndarray, np.ndarray]:
-    """By how much the cost changes over `step`, and by how much its gradients say."""
-    near = problem.probe(problem.space.retract(problem.here.point, step))
-    return on_host(near.value) - problem.records["cost"], scaling.change_by_slopes(problem.here, near)
 
 
 def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:

@@ -103,11 +103,18 @@ def _negligible(problem: Problem) -> np.ndarray:
     return max((5 * problem.space.eps) ** 2, 1e-22) * problem.records["unit"]
 
 
+def _at_origin(problem: Problem) -> np.ndarray:
+    return problem.scale.sizes <= 1.01 * least_sizes(problem)
+
+
+def sizes_beyond_origin(problem: Problem) -> np.ndarray:
+    """A factor that has gone to the origin gets the size that it came from."""
+    return np.where(_at_origin(problem), problem.scale.largest, problem.scale.sizes)
+
+
 def floor_at_origin(problem: Problem) -> np.ndarray:
     """At the origin, the data round more coarsely than the point does."""
-    share = _least_share(problem)
-    at_origin = problem.scale.sizes <= 1.01 * share * problem.scale.largest
-    return at_origin.any(-1) * problem.records["eps"] / share.max()
+    return _at_origin(problem).any(-1) * problem.records["eps"] / _least_share(problem).max()
 
 
 def calibrate(problem: Problem) -> None:

@@ -249,12 +249,20 @@ def test_a_cost_with_a_small_difference_of_large_terms():
     close(result.fun, solve(lambda heard, own: (heard * (1 - torch.eye(4))).sum(-1)).fun, 1e-9)
 
 
-@pytest.mark.parametrize("size", [3, 100])
-def test_a_detached_term_is_no_success(size, dtype):
+@pytest.mark.parametrize(("size", "weight"), [(3, 0.3), (100, 0.3), (100, 0.03)])
+def test_a_detached_term_is_no_success(size, weight, dtype):
     def cost(x, target):
-        return (x - target).abs().square().sum(1) + 0.3 * x.detach().abs().square().sum(1)
+        return (x - target).abs().square().sum(1) + weight * x.detach().abs().square().sum(1)
 
-    start, target = normal(2, 10, size, dtype=dtype)
+    start, target = normal(2, 40, size, dtype=dtype)
     result = mcnn.minimize(cost, start, mcnn.ComplexEuclid, args=(target,))
-    # In single precision, the slope along the one direction that is tried can be lost in the rounding.
-    assert result.success.sum() <= 2 * (dtype == C64) and "check_gradient" in result.message
+    assert not result.success.any() and "check_gradient" in result.message
+
+
+@pytest.mark.parametrize("tol", [None, 1e-4])
+def test_a_ridge_fit_whose_data_are_detached_is_no_success_at_the_origin(tol, dtype):
+    def cost(x, a, y):
+        return (a @ x - y).abs().square().sum((1, 2)).detach() + x.abs().square().sum((1, 2))
+
+    a, start, truth = normal(20, 30, 6, dtype=dtype), *normal(2, 20, 6, 1, dtype=dtype)
+    assert not mcnn.minimize(cost, start, mcnn.ComplexEuclid, args=(a, a @ truth), tol=tol).success.any()

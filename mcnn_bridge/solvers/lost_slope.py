@@ -1,0 +1,58 @@
+"""Finding a term that the gradient lacks, as it does a detached one.
+
+Every descent agrees on the wrong answer then. But over a short move the cost changes by more than its gradients say,
+and that surplus is in proportion to the move. What curvature or a kink leaves over is not.
+"""
+
+import numpy as np
+import torch
+
+from . import scaling
+from .problem import Problem
+from .records import Exit, rounding
+from .rows import Row, on_host
+
+# The first move, relative to the point: long enough to show above the rounding, and too short for most curvature.
+_REACH = {torch.float32: 2e-2, torch.float64: 1e-4}
+# In single precision, one direction is too nearly across the slope about once in ten times.
+_DIRECTIONS = {torch.float32: 3, torch.float64: 1}
+# Each further move is half as long and to the other side. So many in a row must be in proportion to the one before.
+_MOVES, _AGREEMENTS = 20, 2
+# A lost slope counts if it promises so many times the cost's margin. Rounding in the gradient promises a few.
+_MARGINS = 30
+
+
+def look_for_a_lost_slope(problem: Problem, noticeable: np.ndarray) -> None:
+    """End each problem without success if its true slope promises a gain of more than `noticeable`."""
+    sizes, unknown = scaling.sizes_beyond_origin(problem), np.full(len(noticeable), np.nan)
+    for number in range(_DIRECTIONS[problem.space.real]):
+        step = scaling.random_step(problem, 1 + number, _REACH[problem.space.real] * sizes)
+        _try_move(problem, step, noticeable, (unknown, unknown), np.zeros(len(unknown)), _MOVES)
+
+
+def _try_move(
+    problem: Problem,
+    step: Row,
+    noticeable: np.ndarray,
+    last: tuple[np.ndarray, np.ndarray],
+    agreed: np.ndarray,
+    moves: int,
+) -> None:
+    records, near = problem.records, problem.probe(problem.space.retract(problem.here.point, step))
+    rise = scaling.change_by_slopes(problem.here, near)
+    surplus, (last_surplus, last_rise) = on_host(near.value) - records["cost"] - rise, last
+    # The bottom of the parabola along this direction, and as much again along each other one.
+    gain = problem.space.width * surplus * (surplus / abs(4 * rise))
+
+    def counts() -> np.ndarray:
+        margin = np.maximum(records["margin"], rounding(records))
+        return (abs(surplus) > rounding(records) / 2) & (gain > np.maximum(_MARGINS * margin, noticeable))
+
+    # Far from the minimum, as over many periods of a tone, the rise itself may be in proportion to the move.
+    parabolic = abs(rise) < np.fmax(abs(last_rise) / 3, abs(surplus) / 4)
+    agreed = (agreed + 1) * (parabolic & (abs(2 * surplus + last_surplus) < abs(last_surplus) / 4))
+    suspect, shown = counts(), agreed == _AGREEMENTS
+    problem.on_some(suspect & shown & ~records["measured"], scaling.measure_rounding)
+    records["exit"][suspect & shown & counts()] = Exit.NO_PROGRESS
+    if moves > 1:
+        problem.on_some(suspect & ~shown, _try_move, step / -2, noticeable, (surplus, rise), agreed, moves - 1)
