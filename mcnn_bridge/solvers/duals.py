@@ -1,5 +1,7 @@
 """What the augmented Lagrangian keeps for each term of each problem, on the host."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
@@ -156,12 +158,27 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     # A term that the manifold holds constant has only its rounding to go by.
     least = rounding / eps**0.75
     span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)
+    if costs == 1:
+        problem.on_some(lost := span[:, 0] == least[:, 0], _span_by_gradients, duals.shape[1])
+        span[:, 0] = np.where(lost & (problem.records["cost_span"] > 0), problem.records["cost_span"], span[:, 0])
     span[:, costs:] = np.where(span[:, costs:] > 0, span[:, costs:], violation(duals, values, costs))
     span[:, :costs] = np.maximum(span[:, :costs], (span * duals["multiplier"])[:, :costs].sum(1, keepdims=True) / 10)
     duals["span"] = np.where((span > 0) & (span < np.inf), span, 1)
     duals["yardstick"] = _yardsticks(duals, slope, curvature, problem, costs)
     far = np.hypot(*(change(scaling.random_step(problem, number, _FAR * reach)) for number in (1, 2)))
     duals["range"] = np.where(far > 0, far.clip(_LEAST_RANGE * duals["span"], duals["span"]), duals["span"])
+
+
+def _span_by_gradients(problem: Problem, terms: int) -> None:
+    """A large constant hides the changes of a cost, but not its gradient. A span too large would make all terms stiff."""
+    weights = torch.eye(1, terms, dtype=torch.float64, device=problem.space.device).expand(len(problem.records), -1)
+    alone, sizes = dataclasses.replace(problem, merit=Merit.linear(weights)), problem.scale.sizes
+    here, near = alone.probe(problem.here.point), scaling.probe_nearby(alone, 1, _FAR * sizes)
+    slopes = [finite(scaling.steepness(problem, each.gradient, each.vector)) for each in (here, near)]
+    # Of a cost that the manifold holds constant, the projection leaves only rounding.
+    if problem.space.euclidean:
+        slopes.append(scaling.steepness(problem, here.egrad, here.egrad) * problem.space.eps**0.25)
+    problem.records["cost_span"] = np.hypot.reduce(np.max(slopes, 0) * sizes, -1)
 
 
 def _yardsticks(

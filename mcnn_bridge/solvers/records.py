@@ -122,6 +122,7 @@ RECORD = np.dtype(
         ("accuracy", float),  # the user's tolerance
         ("budget", int),  # the user's max_iter
         ("rounds", int),
+        ("cost_span", float),  # from its gradient
         ("haven_cost", float),  # the least cost of a feasible point
         ("doubted_cost", float),  # the cost before the last second descent
         ("stalls", int),  # the rounds that ended far from stationary
