@@ -159,8 +159,7 @@ class Anchors:
         gaps[:, :costs] = values[:, :costs].max(1, keepdims=True) - values[:, :costs]
         # One that is out of reach only has a multiplier left over.
         missed = (gaps > 8 * records["eps"][:, None] * abs(values)) & (gaps < _REACHABLE * abs(slopes))
-        # Where the cost cannot tell the answer from the origin, no descent could find the way between them.
-        missed &= abs(multipliers) * gaps > records["accuracy"][:, None] * abs(values[:, :1])
+        missed &= multipliers != 0
         if not missed.any():
             return missed.any(1)
         # A difference of large numbers rounds more coarsely than it looks, and then ignores a small part of its gap.
