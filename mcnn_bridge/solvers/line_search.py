@@ -65,7 +65,9 @@ def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
         short = lower and trial.end_slope < 0 and change <= p.low_change
         longest = short and bounded and trial.length >= p.unit / 2
         weary = p.attempts >= (_PATIENCE if p.high < math.inf else _MAX_ATTEMPTS)
-        p.failed = (p.high < math.inf and is_contradicted(p, trial)) or (not lower and _is_lost(p, trial))
+        # A slope that has turned upwards at the far end shows a wall, such as a penalty's, and no contradiction.
+        refused = p.high < math.inf and not p.high_slope > 0
+        p.failed = (refused and is_contradicted(p, trial)) or (not lower and _is_lost(p, trial))
         p.accepted = lower and not p.failed and (abs(trial.end_slope) <= -c2 * trial.slope or longest or weary)
         if p.accepted:
             p.attempts = 0
