@@ -12,7 +12,7 @@ from .isolation import or_nan
 from .loop import Loop
 from .problem import Problem
 from .records import Exit
-from .rows import Row, beside
+from .rows import Row
 from .second_descent import adopt, aside
 
 # Data of 1e-2 beside a start of 1 have 3e-5 of its cost, and are about the smallest that a descent still fits.
@@ -41,7 +41,7 @@ def _began_low(records: np.ndarray) -> np.ndarray:
 def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     # The origin itself may be no point.
     records, point, least = problem.records, problem.here.point, np.full(len(problem.records), problem.space.eps**2)
-    origin = _cost_at(problem, _shrunk(problem, point, least))
+    origin = _cost_at(problem, problem.space.scaled(point, least))
     oversized = (origin < _FALLEN * records["start_cost"]) & (records["cost"] > _FITTED * origin)
     # One stiff direction makes the unit large too, so this asks for a poor fit.
     poor = records["cost"] > _FALLEN * origin
@@ -49,14 +49,8 @@ def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     records["start_cost"] = records["start_unit"] = 0
     if oversized.any():
         # A cost that falls all the way has no data, and its minimum at the origin is the one that nobody wants.
-        oversized &= abs(_cost_at(problem, _shrunk(problem, point, 10 * least)) - origin) < origin / 10
+        oversized &= abs(_cost_at(problem, problem.space.scaled(point, 10 * least)) - origin) < origin / 10
     problem.on_some(oversized, _descend, loop, origin)
-
-
-def _shrunk(problem: Problem, point: Row, share: np.ndarray) -> Row:
-    space = problem.space
-    row = point * beside(point, np.where(space.scalable, share[:, None], 1))
-    return space.pack(space.product.projx(space.unpack(row)))
 
 
 def _cost_at(problem: Problem, point: Row) -> np.ndarray:
@@ -68,11 +62,11 @@ def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
     bar, share = _LOWER * np.minimum(records["cost"], origin), np.ones(len(records))
     # Far enough from the valley that nothing cancels.
     point = space.retract(problem.here.point, scaling.random_step(problem, 0, problem.scale.sizes / 2))
-    while (large := ~(_cost_at(problem, _shrunk(problem, point, share)) < 2 * origin)).any():
+    while (large := ~(_cost_at(problem, problem.space.scaled(point, share)) < 2 * origin)).any():
         share = np.where(large, share / 10, share)
         if share.min() < space.eps**2 / 10:
             break
-    problem.on_some(~large, _descend_from, loop, _shrunk(problem, point, share), bar)
+    problem.on_some(~large, _descend_from, loop, problem.space.scaled(point, share), bar)
 
 
 def _descend_from(problem: Problem, loop: Loop, point: Row, bar: np.ndarray) -> None:

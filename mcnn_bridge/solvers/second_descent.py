@@ -97,7 +97,7 @@ def _less_free_phases(problem: Problem, end: Row, way: Row, axis: int | None) ->
 def _try_other_phases(problem: Problem, axis: int | None) -> None:
     space, records, point = problem.space, problem.records, problem.here.point
     turned = space.aligned(point, space.noise(point, 0), axis)
-    other = problem.probe(space.pack(space.product.projx(space.unpack(turned))))
+    other = problem.probe(space.nearest(turned))
     first_order = np.sqrt(records["decrement"] * records["unit"])
     same = abs(on_host(other.value) - records["cost"]) <= rounding(records) + 4 * records["eps"] * first_order
     records["phase_free"] = same & has_returned(problem, other.point - turned)

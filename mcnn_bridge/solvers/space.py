@@ -97,6 +97,13 @@ class Space:
             return self._by_kernels("retract", point, step)
         return self._at(self.product.retract, step, point)
 
+    def nearest(self, row: Row) -> Row:
+        return self.pack(self.product.projx(self.unpack(row)))
+
+    def scaled(self, point: Row, ratios: np.ndarray) -> Row:
+        """Each problem's point times its ratio, in the factors that have no size of their own."""
+        return self.nearest(point * beside(point, np.where(self.scalable, ratios[:, None], 1)))
+
     def project(self, point: Row, row: Row) -> Row:
         if self._free:
             return row
