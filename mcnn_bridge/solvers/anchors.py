@@ -5,27 +5,26 @@ anchor, unless the merit has led it away from the feasible set: then it returns,
 the lowest feasible point so far.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from . import scaling
-from .duals import GROWTH, LEVEL_GROWTH, STRENGTH, eased, excess, largest_cost, measure_spans, penalties, violation
-from .isolation import or_nan
+from . import far_bounds, scaling
+from .duals import GROWTH, STRENGTH, eased, excess, largest_cost, measure_spans
+from .far_move import Move
 from .problem import Problem
 from .rows import Row, beside, on_host
 
 # The constants come from sweeps over the problems of comparisons/constrained.py.
 # The spans hold for this share of the point's size.
 _FAR = 0.3
-# The excess, in spans, below which a point is as good as feasible, above which a term may have saturated, and above
-# which the point is far outside.
-_CLOSE, _SATURATED, _OUTSIDE = 0.01, 0.3, 1
 # The growth in strength of a term that a point has run away from, and of all at each retreat to the haven.
 _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
-# A span may also have jumped for good reason, so a penalty is held up by at most this factor at a time.
-_MOST_HELD = 30
+# The bounds that a start does not feel may lie at so many scales.
+_SCALES = 3
 # A random step changes a term by so many times less than the best one does, at the most.
 _REACHABLE = 30
 # A point that has grown so much is on its way to infinity. In single precision its squares would soon overflow.
@@ -74,6 +73,12 @@ class Anchors:
         self.points[records["slot"]], records["confirmed"] = problem.here.point, False
         self.keep_if_best(problem, self.excess(problem) <= records["accuracy"])
 
+    def leave_a_numb_start(self, problem: Problem) -> None:
+        """Move towards the bounds that are so far off that their terms do not feel the point."""
+        for _ in range(_SCALES):
+            pulls = far_bounds.unfelt_pulls(problem, self.duals[problem.records["problem"]], self.costs)
+            problem.on_some(np.asarray(pulls.any(1)), self._go_until_felt, pulls)
+
     def is_far(self, problem: Problem) -> np.ndarray:
         way = scaling.lengths(problem, problem.here.point - self.points[problem.records["slot"]])
         near = way <= _FAR * np.minimum(problem.scale.sizes, scaling.sizes(problem))
@@ -87,33 +92,17 @@ class Anchors:
     def move_on(self, problem: Problem) -> None:
         """Anchor a point that has gone far, or bring it back."""
         records, costs = problem.records, self.costs
-        old, length = self.duals[records["problem"]], self._length(problem)
+        old, length = eased(self.duals[records["problem"]]), self._length(problem)
         largest = np.where(records["shrunk"][:, None] & self._is_small(problem), length, problem.scale.largest)
         problem.scale = problem.scale._replace(largest=largest)
         new = self._measured(problem)
-        rise = (new["anchor"][:, :costs] - old["anchor"][:, :costs].max(1, keepdims=True)) * (costs > 1)
-        beyond = np.concatenate([rise, violation(eased(new), new["anchor"], costs)], 1)
-        before = excess(eased(old), old["anchor"], costs)[:, None]
-        # A term that has saturated shows in its new span. A higher penalty helps only if it was not so already.
-        kept = (beyond <= new["span"]) | (before > _SATURATED)
-        # One that has run away with the point shows in its old span.
-        kept &= (beyond <= np.maximum(2 * before, 1) * old["span"]) | (beyond < 0.03 * new["span"])
-        kept &= np.isfinite(records["cost"] + records["residual"])[:, None]
-        # Stiff terms make a long way slow.
-        after, strengths = excess(eased(new), new["anchor"], costs), new["strength"][:, costs:]
-        strengths[after < _CLOSE] = np.maximum(strengths[after < _CLOSE] / GROWTH, STRENGTH)
-        # Where the multipliers push the cost up, a penalty that fell with the new spans would let them swing ever
-        # wider.
-        rose = (new["anchor"][:, :costs].max(1) > old["anchor"][:, :costs].max(1)) & (records["share"] == 1)
-        strengths[rose] *= np.fmax(old["penalty"] / penalties(new, new["anchor"], costs), 1).clip(max=_MOST_HELD)[
-            rose, costs:
-        ]
-        # A level that lets the largest cost rise is too soft.
-        new["strength"][rose, :costs] *= LEVEL_GROWTH
-        strengths[after > _OUTSIDE] *= GROWTH
-        stays = np.asarray(kept.all(1))
-        problem.on_some(stays, self.anchor, new)
-        kept[:, :costs] = kept[:, :costs].all(1, keepdims=True)
+        growth = (length / scaling.lengths(problem, self.points[records["slot"]])).max(-1)
+        move = Move(old, eased(new), costs, growth)
+        kept = move.kept() & np.isfinite(records["cost"] + records["residual"])[:, None]
+        new["strength"] = move.strengths(records["share"] == 1)
+        stays, overshot = np.asarray(kept.all(1)), move.has_overshot()
+        problem.on_some(stays & ~overshot, self.anchor, new)
+        problem.on_some(stays & overshot, self._stop_at_the_bound, self.anchor, new)
         problem.on_some(~stays, self._return, np.where(kept, GROWTH, _RUNAWAY_GROWTH))
 
     def _measured(self, problem: Problem) -> np.ndarray:
@@ -124,8 +113,27 @@ class Anchors:
     def _return(self, problem: Problem, growth: np.ndarray) -> None:
         records = problem.records
         self.duals["strength"][records["problem"]] *= growth
-        records["stagnant"] += 1
-        _restart(problem, self.points[records["slot"]])
+        records["stagnant"], records["doubted_cost"] = records["stagnant"] + 1, np.nan
+        self._stop_at_the_bound(problem, _restart, self.points[records["slot"]])
+
+    def _stop_at_the_bound(self, problem: Problem, otherwise: Callable[[Problem, Any], None], argument: Row) -> None:
+        """Anchor where the move left the feasible set, if that is far on. Only spans from there suit the bound."""
+        found = np.zeros(len(problem.records), bool)
+        if problem.space.scalable.any():
+            start, duals = self.points[problem.records["slot"]], eased(self.duals[problem.records["problem"]])
+            point, found = far_bounds.last_inside(problem, start, duals, self.costs)
+            found &= (scaling.lengths(problem, point - start) > _FAR * scaling.lengths(problem, start)).any(-1)
+            problem.on_some(found, self._anchor_at, point)
+        problem.on_some(~found, otherwise, argument)
+
+    def _go_until_felt(self, problem: Problem, pulls: np.ndarray) -> None:
+        step, lengths = far_bounds.step_until_felt(problem, pulls)
+        self.first_sizes[problem.records["slot"]] += lengths[:, None]
+        problem.on_some(lengths > 0, self._anchor_at, problem.here.point + step)
+
+    def _anchor_at(self, problem: Problem, point: Row) -> None:
+        _restart(problem, point)
+        self.anchor(problem)
 
     def _length(self, problem: Problem) -> np.ndarray:
         return np.fmax(scaling.lengths(problem, problem.here.point), 1e-14 * self.first_sizes[problem.records["slot"]])
@@ -139,10 +147,10 @@ class Anchors:
         records, small, here = problem.records, self._is_small(problem), on_host(problem.here.terms)
         duals, step = self.duals[records["problem"]], scaling.random_step(problem, 0, scaling.sizes(problem) * small)
         ends = [problem.space.retract(problem.here.point, each) for each in (step, -step)]
-        ahead, behind = (_terms_at(problem, end) - here for end in ends)
+        ahead, behind = (problem.terms_or_nan(end) - here for end in ends)
         bent = ~(abs(ahead + behind) <= 0.1 * abs(ahead - behind) + 8 * records["eps"][:, None] * abs(here))
         origin = problem.here.point * problem.space.spread(step, 1.0 - small)
-        values = _terms_at(problem, origin)
+        values = problem.terms_or_nan(origin)
         # A pole at the origin may not have been felt yet.
         excluded = ~((values >= duals["lower"]) & (values <= duals["upper"]))
         excluded[:, : self.costs] = False
@@ -164,13 +172,8 @@ class Anchors:
             return missed.any(1)
         # A difference of large numbers rounds more coarsely than it looks, and then ignores a small part of its gap.
         share = np.where(missed, gaps / abs(slopes), 1).min(1, keepdims=True).clip(max=1) / 30
-        change = _terms_at(problem, origin + step * beside(step, share)) - values
+        change = problem.terms_or_nan(origin + step * beside(step, share)) - values
         return (missed & (abs(change - share * slopes) < abs(share * slopes) / 2)).any(1)
-
-
-def _terms_at(problem: Problem, point: Row) -> np.ndarray:
-    assert problem.here.terms is not None
-    return or_nan(lambda: problem.terms_at(point), problem.here.terms.shape).astype(float)
 
 
 def _restart(problem: Problem, point: Row) -> None:

@@ -25,6 +25,7 @@ from .duals import (
     penalties,
     violation,
 )
+from .far_move import DRAGGED
 from .loop import Loop
 from .problem import Problem
 from .records import PAUSES, Exit
@@ -110,7 +111,7 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
     records["accuracy"] = tol if tol or gtol < 0 else TOLERANCES[problem.space.real]
     records["budget"], records["haven_cost"], records["doubted_cost"] = records["max_iter"], np.inf, np.nan
     records["exit"][~np.isfinite(records["cost"])] = Exit.NOT_FINITE
-    anchors = Anchors(duals, costs, point * 1, point * np.nan, problem.scale.sizes)
+    anchors = Anchors(duals, costs, point * 1, point * np.nan, problem.scale.sizes.copy())
     rounds = _Rounds(loop, care, duals, costs, tol, gtol, anchors)
     problem.on_some(records["exit"] == Exit.RUNNING, rounds.begin, starts)
     while (going := records["exit"] == Exit.RUNNING).any():
@@ -148,6 +149,7 @@ class _Rounds:
         problem.on_some(records["nudged"], _nudge)
         self.anchors.anchor(problem)
         if problem.space.has_flat:
+            self.anchors.leave_a_numb_start(problem)
             self._equilibrate(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
         self._start_round(problem)
@@ -301,7 +303,7 @@ class _Rounds:
         hopeless = records["stagnant"] > np.where(self._force(problem) > records["eps"] ** -0.5, 3, _PATIENCE)
         hopeless |= records["rounds"] > _MAX_ROUNDS
         escaped = self.anchors.has_escaped(problem)
-        allowed = np.where(escaped, 1e-7, 10 * np.maximum(records["accuracy"], records["eps"]))
+        allowed = np.where(escaped, 10 * DRAGGED, 10 * np.maximum(records["accuracy"], records["eps"]))
         outside = (self.anchors.excess(problem, "span") > allowed) | ~escaped & (self.anchors.excess(problem) > 0.1)
         # A cost that falls with the point's growth drags it outside. One that rises is chasing a bound out of reach.
         span = cost_span(self.duals[records["problem"]], self.costs)[:, 0]

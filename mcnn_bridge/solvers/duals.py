@@ -66,6 +66,11 @@ def merit_of(duals: np.ndarray, costs: int, device: torch.device) -> Merit:
     return Merit(*torch.as_tensor(fields, device=device), costs * (costs > 1))  # type: ignore[call-arg]
 
 
+def with_weights(problem: Problem, weights: np.ndarray) -> Problem:
+    """The problem whose cost is the weighted sum of the terms."""
+    return dataclasses.replace(problem, merit=Merit.linear(torch.as_tensor(weights, device=problem.space.device)))
+
+
 def largest_cost(problem: Problem, costs: int) -> np.ndarray:
     """At the current points. The records have the merit in its place."""
     return on_host(problem.here.terms)[:, :costs].max(1).astype(float)
@@ -131,6 +136,11 @@ def cost_span(duals: np.ndarray, costs: int) -> np.ndarray:
     return (duals["span"] * duals["multiplier"])[:, :costs].sum(1, keepdims=True)
 
 
+def least_span(rounding: np.ndarray, problem: Problem) -> np.ndarray:
+    """A term that the manifold holds constant has only its rounding to go by."""
+    return rounding / problem.records["eps"][:, None] ** 0.75
+
+
 def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     """Set each term's span, range, yardstick and noise, from its values at points nearby."""
     space, point, values = problem.space, problem.here.point, on_host(problem.here.terms).astype(float)
@@ -155,8 +165,7 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     masked = below > _MASKED * np.maximum(slope, curvature)[:, :costs]
     if not problem.records["trials"].any():
         duals["multiplier"][:, :costs] = ~masked / (~masked).sum(1, keepdims=True)
-    # A term that the manifold holds constant has only its rounding to go by.
-    least = rounding / eps**0.75
+    least = least_span(rounding, problem)
     span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)
     if costs == 1:
         problem.on_some(lost := span[:, 0] == least[:, 0], _span_by_gradients, duals.shape[1])
@@ -170,9 +179,8 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
 
 
 def _span_by_gradients(problem: Problem, terms: int) -> None:
-    """A large constant hides the changes of a cost, but not its gradient. A span too large would make all terms stiff."""
-    weights = torch.eye(1, terms, dtype=torch.float64, device=problem.space.device).expand(len(problem.records), -1)
-    alone, sizes = dataclasses.replace(problem, merit=Merit.linear(weights)), problem.scale.sizes
+    """A large constant hides a cost's changes, but not its gradient. Too large a span would make all terms stiff."""
+    alone, sizes = with_weights(problem, np.eye(1, terms).repeat(len(problem.records), 0)), problem.scale.sizes
     here, near = alone.probe(problem.here.point), scaling.probe_nearby(alone, 1, _FAR * sizes)
     slopes = [finite(scaling.steepness(problem, each.gradient, each.vector)) for each in (here, near)]
     # Of a cost that the manifold holds constant, the projection leaves only rounding.

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..manifolds import Stacks
 from . import kernels
+from .isolation import or_nan
 from .merit import Merit
 from .objective import Evaluator
 from .records import RECORD, TRIAL
@@ -94,6 +95,11 @@ class Problem:
     def terms_at(self, point: Row) -> Row:
         self.records["nfev"] += 1
         return self.objective.terms(self.space.unpack(point))
+
+    def terms_or_nan(self, point: Row) -> np.ndarray:
+        """The terms on the host, at a point that may be far outside their domain."""
+        assert self.here.terms is not None
+        return or_nan(lambda: self.terms_at(point), self.here.terms.shape).astype(float)
 
     def probe(self, point: Row, second_order: bool = False) -> Iterate:
         """An evaluation that is no trial of a method's, and so is counted here."""

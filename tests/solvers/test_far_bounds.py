@@ -1,0 +1,112 @@
+"""Plain programs whose bounds lie at another scale than the start, against closed forms and SciPy's linprog."""
+
+import geoopt
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import NonlinearConstraint, linprog
+
+from mcnn_bridge import ComplexEuclid, Status, minimax, minimize
+from tests.support import C64, close, normal
+
+FREE, FLAT = geoopt.Euclidean(), ComplexEuclid()
+POSITIVE = NonlinearConstraint(lambda p, *data: p, 0, np.inf)
+
+
+def times(a, x):
+    return (a * x[:, None]).sum(2)
+
+
+def power(w, *data):
+    return w.abs().square().sum(1)
+
+
+def test_bounded_linear_programs_do_not_run_away(dtype):
+    rng = np.random.default_rng(2)
+    drawn = zip(rng.normal(size=(40, 12)), rng.normal(size=(40, 20, 12)), 0.1 + rng.random((40, 20)), strict=True)
+    bounded = [(*each, least) for each in drawn if (least := linprog(*each).fun) is not None]
+    *data, least = (torch.as_tensor(np.array(each)).to(dtype.to_real()) for each in zip(*bounded, strict=True))
+    rows = NonlinearConstraint(lambda x, c, a, b: times(a, x) - b, -np.inf, 0)
+    start = torch.ones_like(data[0])
+    result = minimize(lambda x, c, a, b: (c * x).sum(1), start, FREE, args=data, constraints=[rows, POSITIVE])
+    assert result.success.all()
+    close((result.fun - least) / (1 - least), 0, 1e-4 if dtype == C64 else 1e-7)
+
+
+def test_an_unbounded_linear_program_from_a_feasible_start():
+    slanted = NonlinearConstraint(lambda x: torch.stack([x[0] - 2 * x[1], x[1] - 1.1 * x[0] + x[2]]), -np.inf, 1)
+    result = minimize(lambda x: -x[0] - 3 * x[1], np.zeros(3), FREE, constraints=[slanted, POSITIVE])
+    assert result.status == Status.NOT_FINITE and result.nfev < 1000
+
+
+def test_least_power_for_a_floor_far_below_the_start(dtype):
+    floors, channel = torch.logspace(-2, -12, 6, dtype=dtype.to_real()), normal(6, 5, dtype=dtype)
+    heard = NonlinearConstraint(lambda w, h: (w * h).sum(1).abs().square(), floors, np.inf)
+    result = minimize(power, torch.ones_like(channel), FLAT, args=(channel,), constraints=heard, max_iter=200)
+    assert result.success.all()
+    close(result.fun * power(channel) / floors, 1, 1e-4 if dtype == C64 else 1e-8)
+
+
+def test_most_gain_within_a_budget_far_above_the_start(dtype):
+    channel = normal(4, 5, dtype=dtype)
+    budget, start = NonlinearConstraint(lambda w, h: power(w) - 1e12, -np.inf, 0), torch.ones_like(channel)
+    result = minimize(
+        lambda w, h: -(w * h).sum(1).abs().square(), start, FLAT, args=(channel,), constraints=budget, max_iter=200
+    )
+    assert result.success.all()
+    close(result.fun / power(channel) / 1e12, -1, 1e-4 if dtype == C64 else 1e-8)
+
+
+def test_a_first_step_does_not_cross_the_pole_of_an_sinr():
+    gains, noise = 0.08 * torch.rand(60, 5, 5).double() * (1 - torch.eye(5)), 1e-3 * (0.3 + torch.rand(60, 5).double())
+    floors = [NonlinearConstraint(lambda p, g, n: p / (times(g, p) + n), 2, np.inf), POSITIVE]
+    start = torch.ones_like(noise)
+    result = minimize(lambda p, g, n: p.sum(1), start, FREE, args=(gains, noise), constraints=floors, max_iter=300)
+    assert result.success.all()
+    close(result.x / torch.linalg.solve(torch.eye(5) - 2 * gains, 2 * noise), 1, 1e-7)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e9])
+def test_floors_whose_size_hides_the_start_in_its_rounding(size, dtype):
+    floors = size * (0.5 + torch.rand(4, 3)).to(dtype.to_real())
+    above, start = NonlinearConstraint(lambda x, n: x - n, 0, np.inf), torch.ones_like(floors)
+    result = minimize(lambda x, n: x.sum(1), start, FREE, args=(floors,), constraints=[above, POSITIVE], max_iter=200)
+    assert result.success.all()
+    close(result.x / floors, 1, 1e-4 if dtype == C64 else 1e-8)
+
+
+def test_a_rate_that_rounds_to_zero_at_the_start():
+    channel = 1e-6 * normal(4, 5, dtype=C64)
+    rate = NonlinearConstraint(lambda w, h: torch.log2(1 + (w * h).sum(1).abs().square()), 3, np.inf)
+    result = minimize(power, torch.ones_like(channel), FLAT, args=(channel,), constraints=rate)
+    assert result.success.all()
+    close(result.fun * power(channel), 7, 1e-3)
+
+
+def test_a_ball_far_smaller_than_the_start():
+    prices = torch.randn(30, 5)
+    ball, start = NonlinearConstraint(power, -np.inf, 1e-14), torch.ones_like(prices)
+    result = minimize(lambda x, c: (c * x).sum(1), start, FREE, args=(prices,), constraints=ball)
+    assert result.success.all()
+    close(result.fun / prices.norm(dim=1) / 1e-7, -1, 1e-4)
+
+
+@pytest.mark.parametrize("utility", [torch.clone, torch.log1p])
+def test_the_fairest_split_of_a_tiny_budget(utility):
+    gains, squared = 1e10 * (0.5 + torch.rand(10, 4).double()), 1 + (utility is torch.log1p)
+    budget = NonlinearConstraint(lambda x, g: (x**squared).sum(1), -np.inf, 1e-10)
+    limits, start = [budget, POSITIVE][: 3 - squared], torch.ones_like(gains)
+    result = minimax(
+        lambda x, g: -utility(g * x**squared), start, FREE, args=(gains,), constraints=limits, max_iter=180
+    )
+    assert result.success.all()
+    close(-result.fun, utility(1e-10 / gains.reciprocal().sum(1)), 1e-8)
+
+
+@pytest.mark.parametrize("start", [1, 1e-8])
+def test_a_box_so_small_that_the_cost_hardly_changes_in_it(start, dtype):
+    targets, box = torch.randn(30, 4).to(dtype.to_real()), NonlinearConstraint(lambda x, t: x, -1e-8, 1e-8)
+    x0 = torch.full_like(targets, start)
+    result = minimize(lambda x, t: power(x - t), x0, FREE, args=(targets,), constraints=box, max_iter=300)
+    assert result.success.all()
+    close(result.x / 1e-8, targets.sign(), 1e-4)
