@@ -53,6 +53,10 @@ _LEVEL_TRIALS, _ROUGH, _CROWD = 45, 1e-4, 32
 _STEEP, _STALLS = 0.03, 5
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
 _PATIENCE, _MAX_ROUNDS, _RETREATS = 20, 1000, 3
+# The most steps of a patient descent.
+_PATIENT_STEPS = 3 * FIRST_STAGE
+# After so many trials the slower paces go too, or one problem that crawls would use up the time of all.
+_LONGEST_WAIT = 750
 # A violation of this share of its yardstick is no matter of the last digits.
 _GROSS = 1e-3
 
@@ -114,9 +118,12 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
     anchors = Anchors(duals, costs, point * 1, point * np.nan, problem.scale.sizes.copy())
     rounds = _Rounds(loop, care, duals, costs, tol, gtol, anchors)
     problem.on_some(records["exit"] == Exit.RUNNING, rounds.begin, starts)
-    while (going := records["exit"] == Exit.RUNNING).any():
-        pace = records["pace"][going].min()
-        problem.on_some(going & (records["pace"] == pace), rounds.advance, pace)
+    waited = 0
+    while len(paces := np.unique(records["pace"][records["exit"] == Exit.RUNNING])):
+        waited += _TRIALS if paces[0] == _Pace.BRIEF else _PATIENT_STEPS
+        due, waited = (list(_Pace), 0) if waited > _LONGEST_WAIT else (paces[:1], waited)
+        for pace in due:
+            problem.on_some((records["exit"] == Exit.RUNNING) & (records["pace"] == pace), rounds.advance, pace)
     failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
     problem.on_some(failed & (records["haven_cost"] < largest_cost(problem, costs)), anchors.go_to_haven)
     stuck = np.isin(records["exit"], (Exit.NO_PROGRESS, Exit.UNRESOLVED, Exit.KINK, Exit.UNSETTLED))
@@ -244,7 +251,7 @@ class _Rounds:
             self.loop.descend_briefly(problem, _TRIALS)
             records["failed"] |= (records["exit"] == Exit.CHECKPOINT) & (records["nit"] - steps <= _FEW_STEPS)
         elif pace == _Pace.PATIENT:
-            records["max_iter"] = np.minimum(records["budget"], records["nit"] + 3 * FIRST_STAGE)
+            records["max_iter"] = np.minimum(records["budget"], records["nit"] + _PATIENT_STEPS)
             problem.on_some(~records["measured"], scaling.measure_rounding)
             self.loop.converge(problem)
         else:

@@ -110,3 +110,17 @@ def test_a_box_so_small_that_the_cost_hardly_changes_in_it(start, dtype):
     result = minimize(lambda x, t: power(x - t), x0, FREE, args=(targets,), constraints=box, max_iter=300)
     assert result.success.all()
     close(result.x / 1e-8, targets.sign(), 1e-4)
+
+
+def test_a_problem_that_crawls_does_not_keep_the_others_waiting():
+    """The first follows a narrow, winding valley until the callback stops the run."""
+    calls = []
+
+    def cost(x, stiffness):
+        calls.append(len(x))
+        return (1 - x[:, 0]).square() + stiffness * (x[:, 1] - (5 * x[:, 0]).sin()).square()
+
+    stiffness, start = torch.tensor([1e6, 1, 1]).double(), torch.full((3, 2), -3.0).double()
+    roof = NonlinearConstraint(lambda x, s: x[:, 0], -np.inf, 0.5)
+    result = minimize(cost, start, FREE, args=(stiffness,), constraints=roof, callback=lambda _: len(calls) > 1500)
+    assert result.status.tolist() == [Status.STOPPED, Status.CONVERGED, Status.CONVERGED]
