@@ -39,7 +39,9 @@ _NOTICEABLE = 1e-9
 # a few hundred times what it promises.
 _UNCONFIRMED = 1e-4
 # A point that has grown so much, and is stuck, was on its way to infinity.
-ESCAPED = 1e12
+_ESCAPED = 1e12
+#: A run that reaches `max_iter` after more steps than this counts as stuck.
+LONG_RUN = 500
 # By how much a longer move exceeds the first.
 _FURTHER = 30
 # A point that rounding alone moves by this share, in its metric, says nothing about the gradient.
@@ -113,11 +115,18 @@ def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
     exits = records["exit"]
     exits[(exits == Exit.ROUNDING) & (records["eps"] > _SINGULAR)] = Exit.UNRESOLVED
     stuck = (
-        (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | ((exits == Exit.MAX_ITER) & (records["nit"] > 500))
+        (exits == Exit.NO_PROGRESS)
+        | (exits == Exit.UNRESOLVED)
+        | ((exits == Exit.MAX_ITER) & (records["nit"] > LONG_RUN))
     )
     problem.on_some(stuck, _name_a_kink)
-    escaped = (problem.scale.largest > ESCAPED * first_sizes).any(-1)
-    exits[escaped & (stuck | (exits == Exit.KINK))] = Exit.UNBOUNDED
+    name_an_escape(exits, problem.scale.largest / first_sizes, stuck)
+
+
+def name_an_escape(exits: np.ndarray, growth: np.ndarray, stuck: np.ndarray) -> None:
+    """Call it unbounded where a factor has grown hugely, in a run that has stalled or is otherwise `stuck`."""
+    stuck = stuck | np.isin(exits, (Exit.NO_PROGRESS, Exit.UNRESOLVED, Exit.KINK))
+    exits[stuck & ~(growth <= _ESCAPED).all(-1)] = Exit.UNBOUNDED
 
 
 def _name_a_kink(problem: Problem) -> None:
