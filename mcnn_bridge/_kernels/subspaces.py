@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._jit import kernel
+from .._linalg import STEEPEST_SINE
 from .matrices import adjoint, inner, length, number, over_matrices, plus, scaled, svd, times
 
 Matrix = np.ndarray
@@ -40,7 +41,7 @@ def _logmap(x: Matrix, y: Matrix, _: Matrix) -> Matrix:
 def _dist(x: Matrix, y: Matrix, _: Matrix) -> Matrix:
     sines, total = _across(x, y), 0.0
     for square in np.linalg.eigvalsh(times(adjoint(sines), sines)):
-        total += np.arcsin(np.sqrt(abs(square))) ** 2 if square < 0.99 else np.nan
+        total += np.arcsin(np.sqrt(abs(square))) ** 2 if square < STEEPEST_SINE else np.nan
     return number(np.sqrt(total)) if total > 1e-280 else length(_logarithm(x, y))
 
 

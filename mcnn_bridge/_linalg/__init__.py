@@ -24,11 +24,13 @@ from .real import (
     squared_modulus,
     trailing_axes,
 )
+from .spherical import STEEPEST_SINE
 
 __all__ = [
     "DERIVATIVE_ORDERS",
     "LONGEST_SUM",
     "SINGLE",
+    "STEEPEST_SINE",
     "InDouble",
     "add_product",
     "add_times_small",

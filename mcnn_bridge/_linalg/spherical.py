@@ -12,6 +12,8 @@ from .real import as_real, is_safe, is_untracked, real_inner, rescaled
 #: One number, or a tensor that broadcasts against the points.
 Radius: TypeAlias = float | Tensor
 
+#: The squared sine up to which an angle keeps all but one digit.
+STEEPEST_SINE = 0.99
 # BLAS sums in order. Past this many entries its error would show in the constraint; torch sums in a tree.
 _DOT_ENTRIES = {torch.float32: 1 << 12, torch.complex64: 1 << 12, torch.float64: 1 << 16, torch.complex128: 1 << 16}
 

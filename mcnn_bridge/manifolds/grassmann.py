@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._linalg import (
+    STEEPEST_SINE,
     add_times_small,
     identity_like,
     is_finite,
@@ -21,8 +22,6 @@ from .stiefel import ComplexStiefel
 
 # θ / sin θ as a series in (1 − cos θ) / 2, which is at most ½ for a principal angle.
 _ANGLE_OVER_SINE = list(itertools.accumulate(range(1, 52), lambda term, k: term * 2 * k / (2 * k + 1), initial=1.0))
-# The squared sine up to which an angle keeps all but one digit.
-_STEEPEST = 0.99
 
 
 def _by_principal_angles(x: Tensor, y: Tensor) -> Tensor:
@@ -66,7 +65,7 @@ class ComplexGrassmann(ComplexStiefel):
             gram = small_product(sines, sines)
             squares = torch.linalg.eigvalsh(gram.where(is_finite(gram), 0))
             # Sines tell no angle near a right one, and their squares none that underflows.
-            if is_safe(largest := squares[..., -1]) and (largest < _STEEPEST).all():
+            if is_safe(largest := squares[..., -1]) and (largest < STEEPEST_SINE).all():
                 return real_norm(squares.relu().sqrt().asin().unsqueeze(-1), 2, keepdim)
         return super().dist(x, y, keepdim=keepdim)
 
