@@ -16,6 +16,8 @@ from .records import Exit
 TOLERANCES = {torch.float32: 2e-6, torch.float64: 1e-9}
 # A measured curvature counts for less by these factors with each step, so that a far region is forgotten.
 _FORGET_SOFT, _FORGET_STIFF = 2.0, 0.9
+# A curvature beyond so many times the typical one is that of a narrow dip, and says nothing about the cost's rounding.
+_STIFFEST = 1e3
 # The trials without progress that end a descent: these, and a quarter of the steps so far.
 _PATIENCE = 20
 # After so many tiny steps that do not lower the gradient, its rounding is worth three evaluations to measure.
@@ -37,7 +39,9 @@ def require_tolerance(tol: float | None) -> None:
 
 @rule_part
 def _is_hidden(p: Any, trial: Any) -> bool:
-    noise = 16 * p.eps * (abs(p.cost) + (0.0 if p.measured else p.max_curvature * p.unit)) + 4 * p.noise
+    # The terms of a cost may be far larger than it is.
+    terms = 0.0 if p.measured else min(p.max_curvature, _STIFFEST) * p.unit
+    noise = 16 * p.eps * (abs(p.cost) + terms) + 4 * p.noise
     return abs(trial.cost - p.cost) <= noise
 
 

@@ -1,5 +1,6 @@
 """From a start far larger than the data, unknowns that can cancel each other still end at the closed form."""
 
+import geoopt
 import pytest
 import torch
 
@@ -67,3 +68,14 @@ def test_a_cost_may_refuse_the_origin():
         return (x - 10).abs().square() + 1e-6
 
     close(mcnn.minimize(cost, torch.tensor(11, dtype=C128), FREE).x, 10, 1e-8)
+
+
+def test_the_logarithm_of_a_misfit_never_climbs_along_its_valley():
+    def cost(rows, columns, data):
+        return (rows + columns - data).square().mean((1, 2)).log()
+
+    data, real = torch.randn(60, 8, 6) + 3, geoopt.Euclidean()
+    result = mcnn.minimize(cost, (1e3 * torch.randn(60, 8, 1), 1e3 * torch.randn(60, 1, 6)), (real, real), args=(data,))
+    centred = data - data.mean(1, keepdim=True)
+    assert result.success.all() and result.history.diff(dim=0).max() < 1
+    close(result.fun, cost(centred.mean(2, keepdim=True), 0, centred), 1e-4)
