@@ -21,6 +21,8 @@ from .stopping import cost_change, is_contradicted
 C1 = 1e-4
 # After so many attempts any sufficient decrease will do, and after so many the search has failed.
 _PATIENCE, _MAX_ATTEMPTS = 3, 30
+# So many lengthen a step 1e9-fold. A round of the augmented Lagrangian, which has a goal, has few trials to spare.
+_ROUND_ATTEMPTS = 5
 # Halving comes back from this in twenty attempts.
 _LONGEST_FLAT = 1e6
 # A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
@@ -64,7 +66,7 @@ def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
         lower, change = trial.slope < 0 and _decreases(p, trial), cost_change(p, trial)
         short = lower and trial.end_slope < 0 and change <= p.low_change
         longest = short and bounded and trial.length >= p.unit / 2
-        weary = p.attempts >= (_PATIENCE if p.high < math.inf else _MAX_ATTEMPTS)
+        weary = p.attempts >= (_PATIENCE if p.high < math.inf else _ROUND_ATTEMPTS if p.goal > 0 else _MAX_ATTEMPTS)
         # A slope that has turned upwards at the far end shows a wall, such as a penalty's, and no contradiction.
         refused = p.high < math.inf and not p.high_slope > 0
         p.failed = (refused and is_contradicted(p, trial)) or (not lower and _is_lost(p, trial))

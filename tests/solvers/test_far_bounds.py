@@ -39,6 +39,12 @@ def test_an_unbounded_linear_program_from_a_feasible_start():
     assert result.status == Status.NOT_FINITE and result.nfev < 1000
 
 
+def test_a_cost_that_falls_to_overflow_inside_its_bounds():
+    prices = 0.1 + torch.rand(20, 5)
+    result = minimize(lambda x, c: -(c * x).sum(1), torch.ones(20, 5), FREE, args=(prices,), constraints=POSITIVE)
+    assert "20 of 20 went off towards infinity" in result.message and result.nfev.max() < 200
+
+
 def test_least_power_for_a_floor_far_below_the_start(dtype):
     floors, channel = torch.logspace(-2, -12, 6, dtype=dtype.to_real()), normal(6, 5, dtype=dtype)
     heard = NonlinearConstraint(lambda w, h: (w * h).sum(1).abs().square(), floors, np.inf)
