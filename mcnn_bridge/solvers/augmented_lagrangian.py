@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import confirming, scaling
+from . import confirming, oversized, scaling
 from .anchors import Anchors
 from .confirming import Care
 from .duals import (
@@ -162,6 +162,7 @@ class _Rounds:
             self._equilibrate(problem)
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
         self._start_round(problem)
+        oversized.note_the_start(problem)
 
     def _equilibrate(self, problem: Problem) -> None:
         """Give the entries their units from all the terms at once, since the merit shows only the active ones."""
@@ -178,6 +179,8 @@ class _Rounds:
         """One descent, and what follows from it: the end, a second descent, a new anchor, or new multipliers."""
         records = problem.records
         self._descend(problem, pace)
+        if self.care.may_restart and not self.loop.interrupted:
+            oversized.start_smaller(problem, self.loop)
         ending = _Ending.of(records, pace)
         far = self.anchors.is_far(problem) | np.isin(ending.exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
         settled, errors = self._settled(problem, ending, ~far & (records["share"] == 1))

@@ -58,17 +58,21 @@ class Care(enum.Enum):
     OWN_TOLERANCE = enum.auto()
     NONE = enum.auto()
 
+    @property
+    def may_restart(self) -> bool:
+        return self in (Care.FULL, Care.OWN_TOLERANCE)
+
 
 def solve(loop: Loop, problem: Problem, care: Care) -> None:
     """Give each problem its final point and exit."""
     records = problem.records
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
-    records["bar"], records["start_cost"], records["start_unit"] = np.inf, records["cost"], records["unit"]
+    oversized.note_the_start(problem)
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         _nudge(problem)
     problem.on_some(records["max_iter"] > 0, leave_the_edge)
-    loop.converge(problem, None if care in (Care.RESUMED, Care.NONE) else oversized.start_smaller)
+    loop.converge(problem, oversized.start_smaller if care.may_restart else None)
     # A run that was cut short may not have made up for the nudge.
     _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
     _confirm_all(problem, loop, care, _REACH)

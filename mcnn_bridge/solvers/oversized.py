@@ -25,6 +25,10 @@ _LOWER = 0.999
 _STEPS = 100
 
 
+def note_the_start(problem: Problem) -> None:
+    problem.records["start_cost"], problem.records["start_unit"] = problem.records["cost"], problem.records["unit"]
+
+
 def start_smaller(problem: Problem, loop: Loop) -> None:
     """Once a cost is far below that around the start, try such a descent, and go on from it if it gets lower."""
     if problem.space.scalable.any():
@@ -78,7 +82,7 @@ def _descend_from(problem: Problem, loop: Loop, point: Row, bar: np.ndarray) -> 
         problem.here = problem.probe(point)
         scaling.start_scale(problem)
         records["bar"], records["failed"], records["equilibrated"] = bar, True, False
-        records["spare_steps"] = _STEPS
+        records["spare_steps"], records["goal"] = _STEPS, 0
         # The rest of the batch waits meanwhile.
         loop.converge(problem, pause_if_lower)
         records["exit"][records["exit"] == Exit.CHECKPOINT] = Exit.RUNNING

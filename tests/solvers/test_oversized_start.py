@@ -1,8 +1,10 @@
 """From a start far larger than the data, unknowns that can cancel each other still end at the closed form."""
 
 import geoopt
+import numpy as np
 import pytest
 import torch
+from scipy.optimize import NonlinearConstraint
 
 import mcnn_bridge as mcnn
 from tests.support import C128, close, normal
@@ -28,6 +30,14 @@ def test_a_low_rank_term_and_an_offset(manifold, method, dtype):
     assert result.success.all()
     close(result.fun / least_misfit(data), 1, 1e-4)
     assert torch.equal(result.history[-1], result.fun)
+
+
+def test_they_cancel_under_a_constraint_too(dtype):
+    data, start = 1e-7 * normal(4, 7, 5, dtype=dtype), (normal(4, 12, 2, dtype=dtype), normal(4, 7, 1, dtype=dtype))
+    slack = NonlinearConstraint(lambda x, offset, data: offset.abs().square().sum((1, 2)), -np.inf, 100)
+    result = mcnn.minimize(misfit, start, (FREE, FREE), args=(data,), constraints=slack, max_iter=400)
+    assert result.success.all()
+    close(result.fun / least_misfit(data), 1, 1e-4)
 
 
 def test_a_root_near_the_start_is_kept_though_another_is_near_the_origin():
