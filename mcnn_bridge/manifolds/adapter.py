@@ -14,6 +14,7 @@ from torch import Tensor
 
 from . import real_forms
 from .base import HessianMap, Manifold
+from .doubly_stochastic import DoublyStochastic
 from .interface import COMPLEX, REAL, Verdict
 from .subclassing import unguarded
 
@@ -53,6 +54,8 @@ def _geometry(manifold: geoopt.Manifold) -> geoopt.Manifold:
         return real_forms.RealSphere(ndim=1)
     if kind in (geoopt.EuclideanStiefel, geoopt.EuclideanStiefelExact):
         return real_forms.RealStiefel("qr")
+    if kind is geoopt.BirkhoffPolytope:
+        return DoublyStochastic()
     if kind is geoopt.CanonicalStiefel:
         return real_forms.CanonicalStiefel()
     return real_forms.RealPositiveDefinite() if kind is geoopt.SymmetricPositiveDefinite else manifold

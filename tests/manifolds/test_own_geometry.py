@@ -208,6 +208,7 @@ def test_check_manifold_names_a_planted_fault(name):
         geoopt.Stiefel(canonical=False),
         geoopt.SymmetricPositiveDefinite(),
         geoopt.PoincareBall(),
+        geoopt.BirkhoffPolytope(),
         geoopt.Sphere(intersection=torch.eye(3, 2, dtype=torch.float64, device="cpu")),
         geoopt.Scaled(geoopt.Sphere(), 2),
     ],

@@ -191,6 +191,23 @@ def test_a_product_with_badly_scaled_factors(method, weight, unit, size):
     close(result.x[1] / unit, truth, 1e-6)
 
 
+@pytest.mark.parametrize("make", [torch.randn, torch.eye, torch.zeros])
+def test_a_start_that_is_not_positive_on_the_doubly_stochastic_matrices(make):
+    target = torch.tensor([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3], [0.4, 0.1, 0.5]]).double()
+    result = mcnn.minimize(lambda x: energy(x - target), make(3, 3).double(), geoopt.BirkhoffPolytope(), max_iter=100)
+    assert result.success
+    close(result.x, target, 1e-7)
+
+
+def test_optimal_transport_with_entropy_is_the_scaling_of_a_kernel(method):
+    prices, polytope = torch.rand(5, 5).double(), geoopt.BirkhoffPolytope(max_iter=1000, tol=1e-13, eps=0.0)
+    result = mcnn.minimize(
+        lambda x: (x * (prices + 0.3 * x.log())).sum(), torch.ones(5, 5).double(), polytope, method=method
+    )
+    assert result.success
+    close(result.x, polytope.projx((-prices / 0.3).exp()), 1e-6)
+
+
 def test_geoopt_s_real_manifolds_beside_complex_ones(method, size):
     ball, spd = geoopt.PoincareBall().double(), geoopt.SymmetricPositiveDefinite()
     vector, matrix, phases = torch.randn(3).double(), torch.randn(4, 2).double(), normal(2)
