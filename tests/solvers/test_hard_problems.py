@@ -259,6 +259,12 @@ def test_a_detached_term_is_no_success(size, weight, dtype):
     assert not result.success.any() and "check_gradient" in result.message
 
 
+def test_a_loss_that_rounds_to_zero_at_the_origin_lacks_no_term(dtype):
+    a, start = normal(200, 20, 2, dtype=dtype), normal(200, 2, 1, dtype=dtype) / 2
+    result = mcnn.minimize(lambda x, a: (1 + (a @ x).abs().square()).log().sum((1, 2)), start, EUCLID, args=(a,))
+    assert result.success.all() and result.nfev.double().mean() < 50
+
+
 @pytest.mark.parametrize("tol", [None, 1e-4])
 def test_a_ridge_fit_whose_data_are_detached_is_no_success_at_the_origin(tol, dtype):
     def cost(x, a, y):
