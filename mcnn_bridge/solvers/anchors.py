@@ -23,8 +23,8 @@ from .rows import Row, beside, on_host
 _FAR = 0.3
 # The growth in strength of a term that a point has run away from, and of all at each retreat to the haven.
 _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
-# The bounds that a start does not feel may lie at so many scales.
-_SCALES = 3
+# The most moves towards bounds that a start does not feel. Each ends where the first of them does.
+_NUMB_MOVES = 20
 # A random step changes a term by so many times less than the best one does, at the most.
 _REACHABLE = 30
 # A point that has grown so much is on its way to infinity. In single precision its squares would soon overflow.
@@ -73,11 +73,10 @@ class Anchors:
         self.points[records["slot"]], records["confirmed"] = problem.here.point, False
         self.keep_if_best(problem, self.excess(problem) <= records["accuracy"])
 
-    def leave_a_numb_start(self, problem: Problem) -> None:
+    def leave_a_numb_start(self, problem: Problem, moves: int = _NUMB_MOVES) -> None:
         """Move towards the bounds that are so far off that their terms do not feel the point."""
-        for _ in range(_SCALES):
-            pulls = far_bounds.unfelt_pulls(problem, self.duals[problem.records["problem"]], self.costs)
-            problem.on_some(np.asarray(pulls.any(1)), self._go_until_felt, pulls)
+        pulls = far_bounds.unfelt_pulls(problem, self.duals[problem.records["problem"]], self.costs)
+        problem.on_some(np.logical_and(pulls.any(1), moves > 0), self._go_until_felt, pulls, moves)
 
     def is_far(self, problem: Problem) -> np.ndarray:
         way = scaling.lengths(problem, problem.here.point - self.points[problem.records["slot"]])
@@ -126,10 +125,11 @@ class Anchors:
             problem.on_some(found, self._anchor_at, point)
         problem.on_some(~found, otherwise, argument)
 
-    def _go_until_felt(self, problem: Problem, pulls: np.ndarray) -> None:
+    def _go_until_felt(self, problem: Problem, pulls: np.ndarray, moves: int) -> None:
         step, lengths = far_bounds.step_until_felt(problem, pulls)
         self.first_sizes[problem.records["slot"]] += lengths[:, None]
         problem.on_some(lengths > 0, self._anchor_at, problem.here.point + step)
+        problem.on_some(lengths > 0, self.leave_a_numb_start, moves - 1)
 
     def _anchor_at(self, problem: Problem, point: Row) -> None:
         _restart(problem, point)

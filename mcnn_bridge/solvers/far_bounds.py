@@ -52,9 +52,15 @@ def step_until_felt(problem: Problem, pulls: np.ndarray) -> tuple[Row, np.ndarra
     here, size, lengths = problem.here, problem.scale.sizes.max(1), np.zeros(len(pulls))
     way = with_weights(problem, pulls).probe(here.point).vector * beside(here.point, -1.0 * problem.space.flat[None])
     way = way * beside(way, finite(1 / on_host(abs(way)).max(1, keepdims=True)))
+
+    def is_felt(lengths: np.ndarray) -> np.ndarray:
+        change = problem.terms_or_nan(here.point + way * beside(way, lengths[:, None])) - on_host(here.terms)
+        return (pulls * change < -_FELT).any(1) & ~np.isnan(change).any(1)
+
     for length in 10.0 ** np.arange(15)[:, None] * size:
-        change = problem.terms_or_nan(here.point + way * beside(way, length[:, None])) - on_host(here.terms)
-        felt = (pulls * change < -_FELT).any(1) & ~np.isnan(change).any(1)
-        if (lengths := np.where(felt & (lengths == 0), length, lengths)).all():
+        if (lengths := np.where(is_felt(length) & (lengths == 0), length, lengths)).all():
             break
+    # Ten times too far would be fatal for an unknown in decibels.
+    for ratio in 0.1**0.5 ** np.arange(1, 8):
+        lengths = np.where(is_felt(ratio * lengths), ratio * lengths, lengths)
     return way * beside(way, lengths[:, None]), lengths

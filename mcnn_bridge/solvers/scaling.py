@@ -137,7 +137,10 @@ def calibrate(problem: Problem) -> None:
     # At the origin of a flat space, Newton's step is the only length there is.
     size = np.where(size > 0, size, finite(grad_norm / curvature))
     size = np.where(size > 0, size, 1)
-    factors = finite(1 / np.fmax(curvature, grad_norm / size), 1.0)
+    stiffness = finite(np.fmax(curvature, grad_norm / size))
+    # A factor that the cost ignores here borrows the others' change of cost, or its unit would be the user's.
+    borrowed = (stiffness * size * size).max(-1, keepdims=True) / size / size
+    factors = finite(1 / np.where(stiffness > 0, stiffness, borrowed), 1.0)
     records["min_curvature"], records["max_curvature"] = (curvature * factors).min(-1), 1
     records["measured"] = False
     set_scale(problem, factors, size)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.optimize import NonlinearConstraint, linprog
 
-from mcnn_bridge import ComplexEuclid, Status, minimax, minimize
+from mcnn_bridge import ComplexCircle, ComplexEuclid, Status, minimax, minimize
 from tests.support import C64, close, normal
 
 FREE, FLAT = geoopt.Euclidean(), ComplexEuclid()
@@ -79,6 +79,25 @@ def test_floors_whose_size_hides_the_start_in_its_rounding(size, dtype):
     result = minimize(lambda x, n: x.sum(1), start, FREE, args=(floors,), constraints=[above, POSITIVE], max_iter=200)
     assert result.success.all()
     close(result.x / floors, 1, 1e-4 if dtype == C64 else 1e-8)
+
+
+def test_floors_far_above_unknowns_in_decibels():
+    gains = 0.3 + torch.rand(12, 5)
+    floors = NonlinearConstraint(lambda u, g: g * 10 ** (u / 10) - 1e4, 0, np.inf)
+    result = minimize(
+        lambda u, g: (10 ** (u / 10)).sum(1), 0 * gains, FREE, args=(gains,), constraints=floors, max_iter=300
+    )
+    assert result.success.all()
+    close(result.fun / (1e4 / gains).sum(1), 1, 1e-4)
+
+
+def test_phases_that_only_a_small_floor_depends_on():
+    paths, manifolds = normal(6, 5, dtype=C64), (ComplexCircle(), FLAT)
+    heard = NonlinearConstraint(lambda p, w, h: (w * p * h).sum(1).abs().square(), 1e-12, np.inf)
+    start = torch.ones_like(paths), torch.ones_like(paths[:, :1])
+    result = minimize(lambda p, w, h: power(w), start, manifolds, args=(paths,), constraints=heard, max_iter=400)
+    assert result.success.all()
+    close(result.fun * paths.abs().sum(1) ** 2 / 1e-12, 1, 1e-4)
 
 
 def test_a_rate_that_rounds_to_zero_at_the_start():
