@@ -61,6 +61,7 @@ class Anchors:
         """Start again from the haven, with penalties that hold the point nearer to the feasible set."""
         records, numbers, costs = problem.records, problem.records["problem"], self.costs
         records["retreats"], records["stagnant"], records["rounds"] = records["retreats"] + 1, 0, 0
+        records["doubted_cost"] = np.nan
         self.duals["multiplier"][numbers, costs:] = 0
         self.duals["strength"][numbers, costs:] = STRENGTH * _RETREAT_GROWTH ** records["retreats"][:, None]
         _restart(problem, self.havens[records["slot"]])

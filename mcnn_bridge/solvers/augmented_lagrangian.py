@@ -27,6 +27,7 @@ from .duals import (
 )
 from .far_move import DRAGGED
 from .loop import Loop
+from .nudging import nudge
 from .problem import Problem
 from .records import PAUSES, Exit
 from .review import FIRST_STAGE
@@ -155,7 +156,7 @@ class _Rounds:
         self.anchors.keep_if_best(problem, beyond.sum(1) == 0)
         # At zeros or ones, the terms may have no gradient or all the same one.
         records["nudged"] = records["budget"] > 0
-        problem.on_some(records["nudged"], _nudge)
+        problem.on_some(records["nudged"], nudge, True)
         self.anchors.anchor(problem)
         if problem.space.has_flat:
             self.anchors.leave_a_numb_start(problem)
@@ -206,6 +207,7 @@ class _Rounds:
         problem.on_some(reached, self._update, errors.multipliers, errors.each, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_go_on)
+        problem.on_some(done & self._is_above_haven(problem), self._retreat)
         outside = (records["stagnant"] > 2) & (excess > _GROSS) & ~_has_haven(problem)
         records["exit"][over & outside & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
@@ -307,7 +309,7 @@ class _Rounds:
         self.duals[records["problem"]] = duals
         problem.on_some(records["stagnant"] % 4 == 2, self.anchors.refine)
         # The violation may be at a saddle.
-        problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > _GROSS), _nudge)
+        problem.on_some((records["stagnant"] == 4) & (self.anchors.excess(problem) > _GROSS), nudge)
 
     def _give_up_or_go_on(self, problem: Problem) -> None:
         records = problem.records
@@ -322,9 +324,25 @@ class _Rounds:
         outside &= _has_haven(problem) | ~(escaped & (largest_cost(problem, self.costs) < -_GROSS * span))
         exits = [Exit.INFEASIBLE, Exit.UNBOUNDED, Exit.UNSETTLED]
         records["exit"] = np.select([(hopeless | escaped) & outside, escaped, hopeless], exits, Exit.RUNNING)
-        lost = (records["exit"] == Exit.INFEASIBLE) & _has_haven(problem)
-        problem.on_some(lost, self.anchors.retreat)
-        records["exit"][lost] = np.where(records["retreats"][lost] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING)
+        problem.on_some(records["exit"] == Exit.RUNNING, self._start_round)
+        problem.on_some((records["exit"] == Exit.INFEASIBLE) & _has_haven(problem), self._retreat)
+
+    def _is_above_haven(self, problem: Problem) -> np.ndarray:
+        """A way outside the feasible set may have led to a worse basin."""
+        records, duals = problem.records, self.duals[problem.records["problem"]]
+        cost, spans = largest_cost(problem, self.costs), (abs(duals["multiplier"]) * duals["span"]).sum(1)
+        margin = 100 * (
+            records["accuracy"] * spans + records["eps"] * abs(cost) + duals["noise"][:, : self.costs].max(1)
+        )
+        return cost > records["haven_cost"] + margin
+
+    def _retreat(self, problem: Problem) -> None:
+        records = problem.records
+        self.anchors.retreat(problem)
+        records["exit"], records["pace"] = (
+            np.where(records["retreats"] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING),
+            _Pace.BRIEF,
+        )
         problem.on_some(records["exit"] == Exit.RUNNING, self._start_round)
 
     def _force(self, problem: Problem) -> np.ndarray:
@@ -335,10 +353,3 @@ class _Rounds:
 
 def _has_haven(problem: Problem) -> np.ndarray:
     return problem.records["haven_cost"] < np.inf
-
-
-def _nudge(problem: Problem) -> None:
-    """A move of 1%, or from the origin a whole one. It is not made if it leaves the cost's domain."""
-    share = np.where(scaling.lengths(problem, problem.here.point) > 0, 1e-2, 1)
-    near = scaling.probe_nearby(problem, 9, share * problem.scale.sizes)
-    problem.move_some(np.isfinite(on_host(near.value)), near)

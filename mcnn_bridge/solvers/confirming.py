@@ -14,8 +14,9 @@ import torch
 from . import oversized, scaling
 from .loop import Loop
 from .lost_slope import look_for_a_lost_slope
+from .nudging import nudge_if_free
 from .problem import Iterate, Problem
-from .records import Exit, Verdict, meets_gtol
+from .records import Exit, Verdict, meets_gtol, rounding
 from .review import leave_the_edge
 from .rows import Row, on_host
 from .second_descent import RETURNED, descend_again, has_returned
@@ -70,11 +71,14 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     oversized.note_the_start(problem)
     # In single precision a second descent alone stays on about one saddle in a thousand.
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
-        _nudge(problem)
+        nudge_if_free(problem)
     problem.on_some(records["max_iter"] > 0, leave_the_edge)
     loop.converge(problem, oversized.start_smaller if care.may_restart else None)
-    # A run that was cut short may not have made up for the nudge.
-    _restore(problem, records["nudged"] & ~(records["cost"] <= first["cost"]) & ~_is_stationary(problem), start)
+    # A narrow basin may have been left by the nudge, or by a step whose rise passed for rounding. And a run that was
+    # cut short may not have made up for the nudge.
+    lower = records["cost"] <= first["cost"] + rounding(first) * _is_stationary(problem)
+    higher = ~lower & (records["nudged"] | _is_stationary(problem))
+    problem.on_some(higher, _descend_from, loop, start._replace(hessian=None))
     _confirm_all(problem, loop, care, _REACH)
     _name_the_cause(problem, first_sizes)
 
@@ -135,26 +139,21 @@ def name_an_escape(exits: np.ndarray, growth: np.ndarray, stuck: np.ndarray) -> 
 
 def _name_a_kink(problem: Problem) -> None:
     """A method that has failed may have stayed further from the kink than the checkpoints look."""
-    problem.records["exit"][scaling.has_kink(problem, 1e-3)] = Exit.KINK
+    records = problem.records
+    records["exit"][scaling.has_kink(problem, np.where(records["residual"] > 10 * records["floor"], 1e-3, 0))] = (
+        Exit.KINK
+    )
 
 
 def _is_stationary(problem: Problem) -> np.ndarray:
     return (problem.records["exit"] == Exit.TOLERANCE) | (problem.records["exit"] == Exit.ROUNDING)
 
 
-def _restore(problem: Problem, chosen: np.ndarray, earlier: Iterate) -> None:
-    if chosen.any():
-        problem.move_some(chosen, earlier)
-        scaling.record_point(problem)
-
-
-def _nudge(problem: Problem) -> None:
-    """Move each start at random, if it is so far from stationary that this costs nothing. It breaks any symmetry."""
-    records, start = problem.records, problem.here
-    near = scaling.probe_nearby(problem, 1 + _ROUNDS, _REACH * problem.scale.sizes)
-    records["nudged"] = scaling.residual_between(problem, near, start) < records["residual"] / 2
-    records["nudged"] &= (records["max_iter"] > 0) & np.isfinite(on_host(near.value))
-    _restore(problem, records["nudged"], near)
+def _descend_from(problem: Problem, loop: Loop, start: Iterate) -> None:
+    problem.here, problem.records["failed"], problem.records["nudged"] = start, True, False
+    scaling.start_scale(problem)
+    scaling.measure_rounding(problem)
+    loop.converge(problem)
 
 
 def _confirm(problem: Problem, loop: Loop, number: int) -> None:
@@ -171,7 +170,7 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
-    records["reach"][(first == Verdict.HIGHER) & (last == Verdict.HIGHER)] /= 10
+    records["reach"][(first == Verdict.HIGHER) & np.isin(last, (Verdict.HIGHER, Verdict.SAME))] /= 10
     # After a lower end, one agreement may be luck.
     agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
     records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)

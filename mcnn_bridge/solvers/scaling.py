@@ -181,6 +181,12 @@ def record_point(problem: Problem) -> None:
         problem.records[name] = trial[name]
 
 
+def move_to(problem: Problem, chosen: np.ndarray, to: Iterate) -> None:
+    if chosen.any():
+        problem.move_some(chosen, to)
+        record_point(problem)
+
+
 def equilibrate(problem: Problem) -> None:
     """Give each entry of the flat factors its own unit, such that the Hessian's rows are alike (Ruiz, 2001)."""
     space, here = problem.space, problem.here
@@ -244,7 +250,7 @@ def measure_rounding(problem: Problem) -> None:
     records["measured"] = True
 
 
-def has_kink(problem: Problem, within: float = 1e-5) -> np.ndarray:
+def has_kink(problem: Problem, within: np.ndarray | float = 1e-5) -> np.ndarray:
     """Whether the gradient jumps near the point. A smooth one changes in proportion to the move."""
     space, here = problem.space, problem.here
     if problem.merit is not None:
@@ -257,4 +263,9 @@ def has_kink(problem: Problem, within: float = 1e-5) -> np.ndarray:
         return residual_between(problem, *(problem.probe(space.retract(here.point, s)) for s in (step, -step)))
 
     short = jump(step := random_step(problem, 0, reach))
-    return (short > jump(30 * step) / 3) & (short > problem.records["residual"] / 10)
+    residual = problem.records["residual"]
+    jumps = (short > jump(30 * step) / 3) & (short > residual / 10)
+    # So does one at the bottom of a narrow dip. A stationary point is on a kink only if a far shorter move shows it.
+    if (doubtful := jumps & (residual < short / 30)).any():
+        jumps &= ~doubtful | (jump(step / 30) > short / 3)
+    return jumps

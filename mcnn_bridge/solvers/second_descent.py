@@ -12,6 +12,7 @@ from .loop import Loop
 from .problem import Iterate, Problem, Scale
 from .records import Exit, Verdict, meets_gtol, rounding
 from .rows import Row, beside, finite, on_host, where
+from .stopping import TOLERANCES
 
 # The decrement underestimates the cost that is left to gain by up to about this factor.
 _DOUBT = 4
@@ -76,7 +77,9 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
 
 def has_returned(problem: Problem, way: Row) -> np.ndarray:
     """Whether a descent that ended `way` from the current point undid its whole move."""
-    near = RETURNED[problem.space.real] * problem.records["reach"]
+    real, reach = problem.space.real, problem.records["reach"]
+    # After a very short move, the ends still differ by the tolerance.
+    near = np.maximum(RETURNED[real] * reach, np.minimum(TOLERANCES[real], reach / 30))
     return (scaling.lengths(problem, way) <= near[:, None] * problem.scale.sizes).all(-1)
 
 

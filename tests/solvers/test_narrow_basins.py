@@ -1,0 +1,71 @@
+"""Refining the peak of a periodogram in hertz, where 1% of the start is several sidelobes away."""
+
+import geoopt
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import NonlinearConstraint
+
+from mcnn_bridge import ComplexCircle, minimax, minimize
+from tests.support import close, normal
+
+RATE, COUNT, FREE = 48000, 200, geoopt.Euclidean()
+
+
+def tones(samples, real):
+    """The cost of noiseless tones, their frequencies, and the nearest bins of an FFT."""
+    times, truth = torch.arange(samples).to(real) / RATE, (2000 + 18000 * torch.rand(COUNT, 1)).to(real)
+
+    def cost(frequency, truth):
+        phases = 2 * torch.pi * (frequency - truth) * times
+        return -phases.cos().mean(1).square() - phases.sin().mean(1).square()
+
+    return cost, truth, (truth * samples / RATE).round() * RATE / samples
+
+
+@pytest.mark.parametrize("tol", [None, 1e-7])
+def test_without_constraints(tol, dtype):
+    cost, truth, start = tones(1024, dtype.to_real())
+    result = minimize(cost, start, FREE, args=(truth,), tol=tol)
+    assert result.success.all()
+    close(result.x - truth, 0, 0.05)
+
+
+def test_a_lobe_so_narrow_that_it_looks_like_a_kink():
+    cost, truth, start = tones(4096, torch.float32)
+    result = minimize(cost, start, FREE, args=(truth,))
+    assert result.success.all()
+    close(result.fun, -1, 1e-4)
+
+
+def test_from_a_start_that_breaks_another_bound():
+    cost, truth, _ = tones(1024, torch.float64)
+    floor, start = NonlinearConstraint(lambda f, gain, t: gain, 2, np.inf), (truth[:20] + 8, torch.ones(20).double())
+    result = minimize(
+        lambda f, gain, t: cost(f, t) + gain**2, start, (FREE, FREE), args=(truth[:20],), constraints=floor
+    )
+    assert result.success.all()
+    close(result.fun, 3, 1e-6)
+
+
+def test_the_worse_of_two_tones_a_hertz_apart():
+    cost, truth, start = tones(1024, torch.float64)
+    result = minimax(lambda f, t: torch.stack([cost(f, t), cost(f, t + 1)], 1), start[:20], FREE, args=(truth[:20],))
+    assert result.success.all()
+    close(result.x - truth[:20], 0.5, 1e-3)
+
+
+def test_no_success_is_worse_than_a_feasible_start():
+    """Of 200 such designs, one goes outside its floors and comes back in a higher basin. These ten hold it."""
+    rows, start = normal(200, 2, 8, 6)[140:150], normal(200, 6).sgn()[140:150]
+
+    def gains(x, rows):
+        return (rows * x[:, None]).sum(2).abs().square()
+
+    def solve(x0, floors):
+        heard = NonlinearConstraint(lambda x, rows: gains(x, rows[:, 1]), floors, np.inf)
+        return minimize(lambda x, rows: gains(x, rows[:, 0]).sum(1), x0, ComplexCircle, args=(rows,), constraints=heard)
+
+    first = solve(start, floors := gains(start, rows[:, 1]))
+    eased = solve(first.x, 0.999 * floors)
+    assert eased.success.all() and (eased.fun <= first.fun * (1 + 1e-8)).all()
