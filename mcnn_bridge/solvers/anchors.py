@@ -64,7 +64,7 @@ class Anchors:
         records["doubted_cost"] = np.nan
         self.duals["multiplier"][numbers, costs:] = 0
         self.duals["strength"][numbers, costs:] = STRENGTH * _RETREAT_GROWTH ** records["retreats"][:, None]
-        _restart(problem, self.havens[records["slot"]])
+        _restart(problem, self.havens[records["slot"]], self.first_sizes[records["slot"]])
         self.anchor(problem)
 
     def anchor(self, problem: Problem, measured: np.ndarray | None = None) -> None:
@@ -177,9 +177,9 @@ class Anchors:
         return (missed & (abs(change - share * slopes) < abs(share * slopes) / 2)).any(1)
 
 
-def _restart(problem: Problem, point: Row) -> None:
+def _restart(problem: Problem, point: Row, remembered: np.ndarray | float = 0) -> None:
+    """Go to `point`, and forget any size that is far above both its own and the `remembered` one."""
     problem.here, problem.records["failed"] = problem.probe(point), True
-    problem.scale = problem.scale._replace(
-        largest=np.fmin(problem.scale.largest, 1e3 * scaling.lengths(problem, point))
-    )
+    limit = np.fmax(1e3 * scaling.lengths(problem, point), remembered)
+    problem.scale = problem.scale._replace(largest=np.fmin(problem.scale.largest, limit))
     scaling.calibrate(problem)

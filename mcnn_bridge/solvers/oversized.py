@@ -53,12 +53,18 @@ def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     records["start_cost"] = records["start_unit"] = 0
     if oversized.any():
         # A cost that falls all the way has no data, and its minimum at the origin is the one that nobody wants.
-        oversized &= abs(_cost_at(problem, problem.space.scaled(point, 10 * least)) - origin) < origin / 10
+        near, nearer = (_own_cost_at(problem, problem.space.scaled(point, share)) for share in (10 * least, least))
+        oversized &= abs(near - nearer) < nearer / 10
     problem.on_some(oversized, _descend, loop, origin)
 
 
 def _cost_at(problem: Problem, point: Row) -> np.ndarray:
     return or_nan(lambda: problem.probe(point).value, point.shape[:1])
+
+
+def _own_cost_at(problem: Problem, point: Row) -> np.ndarray:
+    """Without any penalties. Of several costs, the first."""
+    return _cost_at(problem, point) if problem.merit is None else problem.terms_or_nan(point)[:, 0]
 
 
 def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
