@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import mcnn_bridge as mcnn
+from mcnn_bridge import _kernels
 from mcnn_bridge.manifolds import Product, real_forms
 from mcnn_bridge.solvers import Space, kernels
 from mcnn_bridge.solvers.pairs import Pairs
@@ -199,3 +201,11 @@ def test_an_installation_that_cannot_be_written_to(tmp_path, has_home):
         [sys.executable, "-c", program], cwd=tmp_path, env=environment | {"HOME": str(tmp_path / "home")}, check=True
     )
     assert bool(list(tmp_path.rglob("*.nbc"))) == has_home
+
+
+@pytest.mark.parametrize("name", ["arcs", "definite", "subspaces"])
+def test_another_process_would_find_each_made_kernel_in_the_cache(name):
+    """numba's key holds a pickle of the closure, which differs in each process unless it only refers to names."""
+    functions = [each.py_func for each in vars(getattr(_kernels, name)).values() if hasattr(each, "py_func")]
+    closures = [[cell.cell_contents for cell in each.__closure__] for each in functions if each.__closure__]
+    assert closures and pickle.loads(pickle.dumps(closures)) == closures

@@ -22,23 +22,26 @@ def _over_rows(operation: Callable[..., bool], reduces: bool = False) -> Any:
     `reduces`.
     """
 
-    @kernel_part
-    def each_row(start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, radius: float) -> int:
-        first, second = numba.carray(pointer(a, like), (stop, width)), numba.carray(pointer(b, like), (stop, width))
-        result, failures = numba.carray(pointer(out, like), (stop, 1 if reduces else width)), 0
-        for row in range(np.uint64(start), np.uint64(stop)):
-            failures += not operation(first, second, radius, result, row)
-        return failures
-
     def run(start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, radius: float) -> int:
         # A constant width lets the rows of a circle share vector instructions.
         if width == 2:
-            return each_row(start, stop, like, a, b, out, 2, radius)
-        return each_row(start, stop, like, a, b, out, width, radius)
+            return _each_row(operation, start, stop, like, a, b, out, 2, 1 if reduces else 2, radius)
+        return _each_row(operation, start, stop, like, a, b, out, width, 1 if reduces else width, radius)
 
-    # numba names the file of its cache by this.
+    # numba names the file of its cache by this. It finds it again only if `run` closes over no local function.
     run.__qualname__ = operation.__name__
     return kernel(run)
+
+
+@kernel_part
+def _each_row(
+    operation: Any, start: int, stop: int, like: Any, a: int, b: int, out: int, width: int, results: int, radius: float
+) -> int:
+    first, second = numba.carray(pointer(a, like), (stop, width)), numba.carray(pointer(b, like), (stop, width))
+    result, failures = numba.carray(pointer(out, like), (stop, results)), 0
+    for row in range(np.uint64(start), np.uint64(stop)):
+        failures += not operation(first, second, radius, result, row)
+    return failures
 
 
 @kernel_part
