@@ -80,30 +80,25 @@ def test_a_closed_pipe_loses_no_file(tmp_path):
     assert json.loads((tmp_path / "r.json").read_text())["agree"]
 
 
-def test_ctrl_c_gives_one_line(tmp_path):
+def test_several_processes_answer_in_order_and_ctrl_c_gives_one_line(tmp_path):
     (path := tmp_path / "r.json").write_text("old")
 
     def as_in_a_terminal():
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    with command("crosscheck", "--size", 3, "--json", path, preexec_fn=as_in_a_terminal) as process:
-        process.stdout.readline(), process.stdout.readline()
+    options = {"preexec_fn": as_in_a_terminal, "env": os.environ | {"OMP_NUM_THREADS": "2"}}
+    with command(*SMALL, "--seed", *range(500, 0, -1), "--json", path, **options) as process:
+        heading, *lines = (process.stdout.readline().split() for _ in range(5))
+        assert heading[0] == "problem" and [line[2] for line in lines] == ["500", "499", "498", "497"]
         os.killpg(process.pid, signal.SIGINT)
         assert process.stderr.read() == "mcnn-bridge: interrupted\n" and process.wait() == 130
     assert path.read_text() == "old"
 
 
-def test_many_problems_come_back_in_order_from_several_processes(monkeypatch, capsys):
-    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    monkeypatch.setattr("mcnn_bridge.cli._CASES_PER_WORKER", 1)
+def test_only_json_goes_to_standard_output(capfd):
     assert main([*SMALL, "--seed", "5", "3", "4", "--json"]) == 0
-    assert [report["seed"] for report in json.loads(capsys.readouterr().out)["reports"]] == [5, 3, 4]
-
-
-def test_the_module_writes_only_json_to_standard_output():
-    output = subprocess.check_output([sys.executable, "-m", "mcnn_bridge", *SMALL, "--json"], stderr=subprocess.DEVNULL)
-    assert json.loads(output)["agree"] is True
+    assert [report["seed"] for report in json.loads(capfd.readouterr().out)["reports"]] == [5, 3, 4]
 
 
 def test_disagreement_fails_the_command(monkeypatch, capsys):

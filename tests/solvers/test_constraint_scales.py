@@ -143,7 +143,9 @@ def test_an_answer_at_the_origin_of_terms_that_round_coarsely(dtype):
     a, shift = torch.rand(20, 3, 3).to(real := dtype.to_real()) + torch.eye(3), torch.rand(20, 3, 1).to(real)
     bound = NonlinearConstraint(lambda p, a, c: (a @ (p + c) - (a * c.mT).flip(2).sum(2, True))[..., 0], 0, np.inf)
     start, free = torch.ones_like(shift), geoopt.Euclidean()
-    result = minimize(lambda p, a, c: (a @ p).sum((1, 2)), start, free, args=(a, shift), constraints=bound)
+    result = minimize(
+        lambda p, a, c: (a @ p).sum((1, 2)), start, free, args=(a, shift), constraints=bound, max_iter=500
+    )
     # In single precision a quarter of these stall, as the manual says.
     assert result.success.float().mean() >= (0.5 if dtype == C64 else 1) and Status.INFEASIBLE not in result.status
     close(result.x[result.success], 0, 1e-5 if dtype == C64 else 1e-11)

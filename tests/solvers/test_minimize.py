@@ -163,6 +163,7 @@ def test_finished_problems_are_dropped_and_do_not_affect_the_others(method):
     close(alone.x, result.x[1], 1e-7)
 
 
+@pytest.mark.parametrize("method", ["lbfgs", "trust-regions"], ids=["gradients", "Hessians"])
 @pytest.mark.parametrize("count", [1, 2, 3, 6])
 @pytest.mark.parametrize("starts", [1, 2])
 @pytest.mark.parametrize("style", ["closure", "sliced", "squeezed"])
