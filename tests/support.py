@@ -77,3 +77,25 @@ def train(optimizer, loss, steps):
         optimizer.zero_grad()
         loss().backward()
         optimizer.step()
+
+
+def check_derivatives(function, x, second=True):
+    """Autograd against central differences along one random direction, which is returned with the slope there.
+
+    torch's gradcheck and gradgradcheck take five times the calls, which an iterative function makes felt.
+    """
+
+    def evaluated(point, weight=None):
+        value = function(point := point.detach().requires_grad_())
+        weight = torch.randn_like(value).requires_grad_() if weight is None else weight
+        return value, torch.autograd.grad(value, point, weight, create_graph=second)[0], point, weight
+
+    (_, gradient, x, weight), way, step = evaluated(x), torch.randn_like(x), 1e-6
+    ahead, behind = (evaluated(x + sign * step * way, weight)[:2] for sign in (1, -1))
+    slope, bend = ((a - b).detach() / (2 * step) for a, b in zip(ahead, behind, strict=True))
+    close((gradient.conj() * way).real.sum(), (weight.conj() * slope).real.sum(), 1e-6)
+    if second:
+        by_x, by_weight = torch.autograd.grad(gradient, (x, weight), way, materialize_grads=True)
+        close(by_x, bend, 1e-5)
+        close(by_weight, slope, 1e-6)
+    return way, slope

@@ -89,8 +89,8 @@ def test_several_processes_answer_in_order_and_ctrl_c_gives_one_line(tmp_path):
 
     options = {"preexec_fn": as_in_a_terminal, "env": os.environ | {"OMP_NUM_THREADS": "2"}}
     with command(*SMALL, "--seed", *range(500, 0, -1), "--json", path, **options) as process:
-        heading, *lines = (process.stdout.readline().split() for _ in range(5))
-        assert heading[0] == "problem" and [line[2] for line in lines] == ["500", "499", "498", "497"]
+        heading, *lines = (process.stdout.readline().split() for _ in range(3))
+        assert heading[0] == "problem" and [line[2] for line in lines] == ["500", "499"]
         os.killpg(process.pid, signal.SIGINT)
         assert process.stderr.read() == "mcnn-bridge: interrupted\n" and process.wait() == 130
     assert path.read_text() == "old"

@@ -11,7 +11,7 @@ import torch
 
 import mcnn_bridge as mcnn
 from mcnn_bridge.manifolds import KernelView
-from tests.support import C128, close, plain
+from tests.support import C128, check_derivatives, close, plain
 
 pytestmark = pytest.mark.usefixtures("branches")
 
@@ -213,14 +213,14 @@ class TestEveryManifold:
         m, x, u, _, _ = draw(manifold, shape, C128)
         u = (length * u).requires_grad_()
         for move in moves(m):
-            assert torch.autograd.gradcheck(lambda t, move=move: move(x, t), u, fast_mode=True)
-        assert torch.autograd.gradgradcheck(lambda t: m.retr(x, t), u, fast_mode=True)
+            check_derivatives(lambda t, move=move: move(x, t), u, second=False)
+        check_derivatives(lambda t: m.retr(x, t), u)
         assert torch.autograd.grad(m.norm(x, u).sum(), u)[0].isfinite().all()
         if has_geodesics(m):
             (slope,) = torch.autograd.grad(m.dist2(x, m.expmap(x, u)).sum(), u)
             close(m.egrad2rgrad(x, slope), 2 * u, 1e-8)
             assert torch.autograd.grad(m.dist(x, m.retr(x, u)).sum(), u)[0].isfinite().all()
-            assert torch.autograd.gradgradcheck(lambda t: m.dist2(x, m.retr(x, m.proju(x, t))), u, fast_mode=True)
+            check_derivatives(lambda t: m.dist2(x, m.retr(x, m.proju(x, t))), u)
 
     def test_sampling_follows_the_generator(self, manifold, shape, device):
         first, second = (manifold.random(2, *shape, generator=torch.Generator(device).manual_seed(1)) for _ in range(2))

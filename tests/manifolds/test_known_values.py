@@ -10,9 +10,21 @@ import scipy.linalg
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 import mcnn_bridge as mcnn
-from tests.support import C64, C128, array, close, largest_tensor, normal, orthonormality_error, plain, svd_polar
+from tests.support import (
+    C64,
+    C128,
+    array,
+    check_derivatives,
+    close,
+    largest_tensor,
+    normal,
+    orthonormality_error,
+    plain,
+    svd_polar,
+)
 
 pytestmark = pytest.mark.usefixtures("branches")
 
@@ -125,12 +137,12 @@ def test_one_column_follows_the_sphere_s_arc():
 
 @pytest.mark.parametrize("shape", [(5, 2), (3, 2), (3, 3)])
 def test_the_derivatives_of_a_far_logarithm(shape):
-    def logarithm(x, y):
-        return STIEFEL.logmap(STIEFEL.projx(x), STIEFEL.projx(y))
+    def logarithm(pair):
+        return STIEFEL.logmap(*map(STIEFEL.projx, pair))
 
-    pair = [plain(STIEFEL.random(shape, dtype=C128)).requires_grad_() for _ in range(2)]
-    assert torch.autograd.gradcheck(logarithm, pair, fast_mode=True, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(logarithm, pair, fast_mode=True)
+    way, slope = check_derivatives(logarithm, pair := plain(STIEFEL.random(2, *shape, dtype=C128)))
+    with forward_ad.dual_level():
+        close(forward_ad.unpack_dual(logarithm(forward_ad.make_dual(pair, way))).tangent, slope, 1e-6)
 
 
 def test_the_logarithm_refuses_a_point_off_the_manifold_and_isolates_nan():

@@ -209,6 +209,7 @@ def test_optimal_transport_with_entropy_is_the_scaling_of_a_kernel(method):
     close(result.x, polytope.projx((-prices / 0.3).exp()), 1e-6)
 
 
+@pytest.mark.parametrize("size", ["small", "not cpu"], indirect=True)
 def test_geoopt_s_real_manifolds_beside_complex_ones(method, size):
     ball, spd = geoopt.PoincareBall().double(), geoopt.SymmetricPositiveDefinite()
     vector, matrix, phases = torch.randn(3).double(), torch.randn(4, 2).double(), normal(2)
