@@ -99,7 +99,7 @@ class Anchors:
         growth = (length / scaling.lengths(problem, self.points[records["slot"]])).max(-1)
         move = Move(old, eased(new), costs, growth)
         kept = move.kept() & np.isfinite(records["cost"] + records["residual"])[:, None]
-        new["strength"] = move.strengths(records["share"] == 1)
+        new["strength"], new["multiplier"] = move.strengths(records["share"] == 1), move.multipliers()
         stays, overshot = np.asarray(kept.all(1)), move.has_overshot()
         problem.on_some(stays & ~overshot, self.anchor, new)
         problem.on_some(stays & overshot, self._stop_at_the_bound, self.anchor, new)

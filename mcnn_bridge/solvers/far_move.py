@@ -43,6 +43,13 @@ class Move:
         """Whether a feasible point fell towards the origin and past a bound, and so perhaps over a pole."""
         return (self.growth < _COLLAPSED) & (self.before <= 0) & (self.after > _PASSED)
 
+    def multipliers(self) -> np.ndarray:
+        """Those for a point that stays. One of a bound that is now out of reach would only push it further away."""
+        new = self.new
+        room = np.where(new["multiplier"] > 0, new["upper"] - new["anchor"], new["anchor"] - new["lower"])
+        room[:, : self.costs] = 0
+        return np.where(room > new["span"], 0, new["multiplier"])
+
     def strengths(self, at_true_bounds: np.ndarray) -> np.ndarray:
         """Those for a point that stays."""
         new, costs = self.new.copy(), self.costs

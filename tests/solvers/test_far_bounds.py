@@ -116,6 +116,14 @@ def test_a_ball_far_smaller_than_the_start():
     close(result.fun / prices.norm(dim=1) / 1e-7, -1, 1e-4)
 
 
+def test_an_old_multiplier_does_not_drive_the_point_on_to_the_origin():
+    gains = torch.randn(30, 5)
+    ball, start = NonlinearConstraint(power, -np.inf, 1e-6), torch.ones_like(gains)
+    result = minimize(lambda x, g: -((g * x).sum(1) ** 4), start, FREE, args=(gains,), constraints=ball, max_iter=500)
+    assert result.success.all()
+    close(result.fun / power(gains) ** 2 / 1e-12, -1, 1e-4)
+
+
 @pytest.mark.parametrize("utility", [torch.clone, torch.log1p])
 def test_the_fairest_split_of_a_tiny_budget(utility):
     gains, squared = 1e10 * (0.5 + torch.rand(10, 4).double()), 1 + (utility is torch.log1p)
