@@ -43,6 +43,8 @@ _UNCONFIRMED = 1e-4
 _ESCAPED = 1e12
 #: A run that reaches `max_iter` after more steps than this counts as stuck.
 LONG_RUN = 500
+# An end that is higher by so many margins owes that to no hidden slope. At 1, 1 in 10,000 was a false success.
+_OTHER_BASIN = 1e4
 # By how much a longer move exceeds the first.
 _FURTHER = 30
 # A point that rounding alone moves by this share, in its metric, says nothing about the gradient.
@@ -162,7 +164,7 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     # Where the curvature vanishes, the cost may rise on one side and fall on the other.
     degenerate = (records["nit"] == 0) | (records["min_curvature"] < _DEGENERATE)
     _try_move(problem, loop, number, 1)
-    first = records["verdict"].copy()
+    first, other_basin = records["verdict"].copy(), records["change"] > _OTHER_BASIN * records["margin"]
     # Leaving a saddle once is no reason for doubt.
     doubtful = (first == Verdict.HIGHER) | ((first == Verdict.LOWER) & (number > 0))
     problem.on_some(_is_stationary(problem) & doubtful, _look_closer, loop)
@@ -170,7 +172,9 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
-    records["reach"][(first == Verdict.HIGHER) & np.isin(last, (Verdict.HIGHER, Verdict.SAME))] /= 10
+    records["reach"][(first == Verdict.HIGHER) & ((last == Verdict.HIGHER) | (last == Verdict.SAME) & other_basin)] /= (
+        10
+    )
     # After a lower end, one agreement may be luck.
     agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
     records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)

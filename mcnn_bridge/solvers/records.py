@@ -117,6 +117,7 @@ RECORD = np.dtype(
         ("phase_free", bool),
         ("doubts", int),  # how many more second descents must agree
         ("verdict", int),
+        ("change", float),  # the second end's cost, less the first's
         ("margin", float),  # the difference of costs that the verdict allowed
         # The augmented Lagrangian, whose rounds each set `tol` and `max_iter` for themselves.
         ("accuracy", float),  # the user's tolerance

@@ -72,6 +72,7 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     records["exit"][spent] = Exit.MAX_ITER
     adopt(problem, lower & ~spent, other)
     records["verdict"], records["margin"] = np.select([lower, higher], [Verdict.LOWER, Verdict.HIGHER]), margin
+    records["change"] = change
     return way
 
 
