@@ -6,7 +6,7 @@ import torch
 from . import scaling
 from .problem import Problem
 from .records import rounding
-from .rows import on_host
+from .rows import beside, dot, on_host
 
 # The move, relative to the point, and its direction's number, which no second descent takes.
 _SHARE, _DIRECTION = 1e-2, 9
@@ -23,24 +23,28 @@ def nudge_if_free(problem: Problem) -> None:
 
 
 def nudge(problem: Problem, gently: bool = False) -> None:
-    """From the origin the move is a whole one. It is not made if it leaves the cost's domain.
+    """Move each point, unless that leaves the cost's domain.
 
+    From the origin it is Newton's step, but at most 1: a logarithm's nearly straight cost would make that hundreds.
     If `gently`, each factor's move is cut until it costs nothing.
     """
-    shares = np.where(scaling.lengths(problem, problem.here.point) > 0, _SHARE, 1)
-    _try(problem, shares, np.where((shares < 1).all(-1) & gently, _CUTS[problem.space.real], 0))
+    at_origin = scaling.lengths(problem, problem.here.point) == 0
+    # These go first, since until then the cost may ignore the others, as it does the frequency of no amplitude.
+    problem.on_some(at_origin.any(-1), _try, at_origin / np.maximum(problem.scale.sizes, 1), 0)
+    problem.on_some(~at_origin.all(-1), _try, _SHARE * ~at_origin, _CUTS[problem.space.real] * gently)
 
 
-def _try(problem: Problem, shares: np.ndarray, cuts: np.ndarray) -> None:
+def _try(problem: Problem, shares: np.ndarray, cuts: int) -> None:
     records, here, lengths = problem.records, problem.here, shares * problem.scale.sizes
-    near, slopes = (
-        scaling.probe_nearby(problem, _DIRECTION, lengths),
-        scaling.steepness(problem, here.gradient, here.vector),
-    )
+    step = scaling.random_step(problem, _DIRECTION, lengths)
+    # Uphill, a move that is not cut could turn a basin into a ridge, as an amplitude of the wrong sign does.
+    uphill = (on_host(dot(here.gradient, step)) > 0) & (cuts == 0)
+    near = problem.probe(problem.space.retract(here.point, step * beside(step, 1.0 - 2 * uphill)))
+    slopes = scaling.steepness(problem, here.gradient, here.vector)
     too_long = scaling.steepness(problem, near.gradient - here.gradient, near.vector - here.vector) > slopes / 2
     # Some lobes away the gradient may be the same by chance, but then the cost does not follow it.
     surplus = on_host(near.value) - records["cost"] - scaling.change_by_slopes(here, near)
     too_long |= (abs(surplus) > (slopes * lengths).sum(-1) / 30 + rounding(records))[:, None]
     again = too_long.any(-1) & (cuts > 0)
-    problem.move_some(~again & np.isfinite(on_host(near.value)), near)
+    scaling.move_to(problem, ~again & np.isfinite(on_host(near.value)), near)
     problem.on_some(again, _try, np.where(too_long, shares / 10, shares), cuts - 1)

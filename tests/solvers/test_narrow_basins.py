@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.optimize import NonlinearConstraint
 
-from mcnn_bridge import ComplexCircle, minimax, minimize
+from mcnn_bridge import ComplexCircle, ComplexEuclid, minimax, minimize
 from tests.support import close, normal
 
 RATE, COUNT, FREE = 48000, 200, geoopt.Euclidean()
@@ -46,6 +46,18 @@ def test_from_a_start_that_breaks_another_bound():
     )
     assert result.success.all()
     close(result.fun, 3, 1e-6)
+
+
+def test_from_an_amplitude_of_zero():
+    truth = tones(512, torch.float64)[1][:20]
+    times, band = (torch.arange(512).double() - 256) / RATE, NonlinearConstraint(lambda f, a, t: f, 0, RATE / 2)
+
+    def misfit(frequency, amplitude, truth):
+        return (amplitude * torch.exp(2j * torch.pi * (frequency - truth) * times) - 1).abs().square().mean(1)
+
+    result = minimize(misfit, (truth + 20, 0j * truth), (FREE, ComplexEuclid), args=(truth,), constraints=band)
+    assert result.success.all()
+    close(result.x[0] - truth, 0, 1e-3)
 
 
 def test_the_worse_of_two_tones_a_hertz_apart():
