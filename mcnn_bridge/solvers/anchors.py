@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from . import far_bounds, scaling
-from .duals import GROWTH, STRENGTH, eased, excess, largest_cost, measure_spans
+from .duals import GROWTH, STRENGTH, cost_alone, eased, excess, largest_cost, measure_spans
 from .far_move import Move
 from .problem import Problem
 from .rows import Row, beside, on_host
@@ -133,7 +133,7 @@ class Anchors:
         problem.on_some(lengths > 0, self.leave_a_numb_start, moves - 1)
 
     def _anchor_at(self, problem: Problem, point: Row) -> None:
-        _restart(problem, point)
+        _restart(problem, point, self.first_sizes[problem.records["slot"]])
         self.anchor(problem)
 
     def _length(self, problem: Problem) -> np.ndarray:
@@ -155,6 +155,11 @@ class Anchors:
         # A pole at the origin may not have been felt yet.
         excluded = ~((values >= duals["lower"]) & (values <= duals["upper"]))
         excluded[:, : self.costs] = False
+        # A loss that is least at the origin bends at every size, and would be chased there until it underflows.
+        lowest = (self.costs == 1) & (values[:, 0] == 0) & (here[:, 0] >= 0) & ~excluded.any(1)
+        if lowest.any():
+            lowest &= ~on_host(cost_alone(problem).probe(origin).egrad).any(1)
+        records["least_at_origin"], bent[:, 0] = lowest, bent[:, 0] & ~lowest
         bends = bent & (excluded | ((duals["multiplier"] != 0) & records["held"][:, None]))
         records["shrunk"] = bends.any(1) | self._misses_origin(problem, origin, values, step, ahead)
 

@@ -43,6 +43,8 @@ _REACH, _FAR = 1e-2, 0.7
 # from sweeps over the problems of comparisons/constrained.py.
 _CURVED, _LEAST_RANGE = 0.01, 1e-3
 _ROUNDINGS = 4
+# A slope over the longer move of so many times that over three shorter ones is no chance. The cuts reach 1e-11.
+_BLOWN, _MOST_CUTS = 30, 7
 # A cost that is so many of its spans below the largest will not come into play.
 _MASKED = 1000
 
@@ -69,6 +71,11 @@ def merit_of(duals: np.ndarray, costs: int, device: torch.device) -> Merit:
 def with_weights(problem: Problem, weights: np.ndarray) -> Problem:
     """The problem whose cost is the weighted sum of the terms."""
     return dataclasses.replace(problem, merit=Merit.linear(torch.as_tensor(weights, device=problem.space.device)))
+
+
+def cost_alone(problem: Problem) -> Problem:
+    assert problem.here.terms is not None
+    return with_weights(problem, np.eye(1, problem.here.terms.shape[1]).repeat(len(problem.records), 0))
 
 
 def largest_cost(problem: Problem, costs: int) -> np.ndarray:
@@ -145,19 +152,10 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     """Set each term's span, range, yardstick and noise, from its values at points nearby."""
     space, point, values = problem.space, problem.here.point, on_host(problem.here.terms).astype(float)
     # Every entry moves by the same share of its factor's size.
-    widest = space.widths.max()
-    reach, short = problem.scale.sizes * np.sqrt(space.widths / widest), problem.records["eps"][:, None] ** 0.4
-
-    def change(step: Row) -> np.ndarray:
-        return finite(on_host(problem.terms_at(space.retract(point, step))) - values)
-
-    ahead, behind = change(step := scaling.random_step(problem, 0, _REACH * reach)), change(-step)
-    slopes = [change(scaling.random_step(problem, number, short * reach)) / short for number in range(1, _PROBES)]
-    slope = np.hypot.reduce([*slopes, (ahead - behind) / (2 * _REACH)]) * np.sqrt(widest / _PROBES)
-    curvature = abs(ahead + behind) / _REACH**2
+    reach = problem.scale.sizes * np.sqrt(space.widths / space.widths.max())
     rounded = finite(on_host(problem.terms_at(point + 2 * scaling.rounding_step(problem, 0))) - values)
-    eps = problem.records["eps"][:, None]
-    rounding = abs(rounded) + eps * abs(values)
+    rounding = abs(rounded) + problem.records["eps"][:, None] * abs(values)
+    slope, curvature = _slope_and_curvature(problem, reach, rounding)
     duals["anchor"], duals["noise"] = values, rounding
     duals["noise"][:, costs:] += slope[:, costs:] * scaling.floor_at_origin(problem)[:, None]
     # A cost that is masked sets no scale.
@@ -168,19 +166,49 @@ def measure_spans(problem: Problem, duals: np.ndarray, costs: int) -> None:
     least = least_span(rounding, problem)
     span = np.max([slope, curvature * np.where(np.arange(duals.shape[1]) < (costs == 1), 1, _CURVED), least], 0)
     if costs == 1:
-        problem.on_some(lost := span[:, 0] == least[:, 0], _span_by_gradients, duals.shape[1])
+        problem.on_some(lost := span[:, 0] == least[:, 0], _span_by_gradients)
         span[:, 0] = np.where(lost & (problem.records["cost_span"] > 0), problem.records["cost_span"], span[:, 0])
     span[:, costs:] = np.where(span[:, costs:] > 0, span[:, costs:], violation(duals, values, costs))
     span[:, :costs] = np.maximum(span[:, :costs], (span * duals["multiplier"])[:, :costs].sum(1, keepdims=True) / 10)
     duals["span"] = np.where((span > 0) & (span < np.inf), span, 1)
     duals["yardstick"] = _yardsticks(duals, slope, curvature, problem, costs)
-    far = np.hypot(*(change(scaling.random_step(problem, number, _FAR * reach)) for number in (1, 2)))
+    far = np.hypot(*(finite(_change(problem, scaling.random_step(problem, number, _FAR * reach))) for number in (1, 2)))
     duals["range"] = np.where(far > 0, far.clip(_LEAST_RANGE * duals["span"], duals["span"]), duals["span"])
 
 
-def _span_by_gradients(problem: Problem, terms: int) -> None:
+def _change(problem: Problem, step: Row) -> np.ndarray:
+    end = problem.space.retract(problem.here.point, step)
+    return on_host(problem.terms_at(end)) - on_host(problem.here.terms).astype(float)
+
+
+def _slope_and_curvature(problem: Problem, reach: np.ndarray, rounding: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's, over the size of the point.
+
+    That size may say nothing about a term, as when the logarithm of a power falls without end. So the moves are cut
+    while a term blows up over them.
+    """
+    long = np.full((len(reach), 1), _REACH)
+    for _ in range(_MOST_CUTS):
+        short = np.minimum(problem.records["eps"][:, None] ** 0.4, long / 5)
+        ahead, behind = _change(problem, step := scaling.random_step(problem, 0, long * reach)), _change(problem, -step)
+        slopes = [_change(problem, scaling.random_step(problem, n, short * reach)) / short for n in range(1, _PROBES)]
+        central, curvature = (
+            (finite(ahead) - finite(behind)) / (2 * long),
+            abs(finite(ahead) + finite(behind)) / long**2,
+        )
+        near = np.hypot.reduce(finite(np.array(slopes)))
+        blown = (np.isinf(ahead) | np.isinf(behind)) & np.isfinite(rounding) | (
+            abs(central) > _BLOWN * (near + rounding / short)
+        )
+        if not blown.any():
+            break
+        long = np.where(blown.any(1, keepdims=True), long / 30, long)
+    return np.hypot(near, central) * np.sqrt(problem.space.widths.max() / _PROBES), curvature
+
+
+def _span_by_gradients(problem: Problem) -> None:
     """A large constant hides a cost's changes, but not its gradient. Too large a span would make all terms stiff."""
-    alone, sizes = with_weights(problem, np.eye(1, terms).repeat(len(problem.records), 0)), problem.scale.sizes
+    alone, sizes = cost_alone(problem), problem.scale.sizes
     here, near = alone.probe(problem.here.point), scaling.probe_nearby(alone, 1, _FAR * sizes)
     slopes = [finite(scaling.steepness(problem, each.gradient, each.vector)) for each in (here, near)]
     # Of a cost that the manifold holds constant, the projection leaves only rounding.

@@ -128,6 +128,7 @@ RECORD = np.dtype(
         ("doubted_cost", float),  # the cost before the last second descent
         ("stalls", int),  # the rounds that ended far from stationary
         ("shrunk", bool),  # whether the point is much smaller than its size, and the terms show it
+        ("least_at_origin", bool),  # whether the origin is feasible, with a cost of 0 and no slope
         ("round_start", int),  # the trials before this round
         ("pace", int),
         ("held", bool),  # whether a constraint has ever been active

@@ -100,7 +100,8 @@ def _least_share(problem: Problem) -> np.ndarray:
 
 def _negligible(problem: Problem) -> np.ndarray:
     """The cost of five roundings of the point; at least that of an error of 1e-4 at a condition number of 1e14."""
-    return max((5 * problem.space.eps) ** 2, 1e-22) * problem.records["unit"]
+    eps = np.maximum(problem.space.eps, floor_at_origin(problem) * problem.records["least_at_origin"])
+    return np.maximum((5 * eps) ** 2, 1e-22) * problem.records["unit"]
 
 
 def _at_origin(problem: Problem) -> np.ndarray:

@@ -36,7 +36,7 @@ def test_bounded_linear_programs_do_not_run_away(dtype):
 def test_an_unbounded_linear_program_from_a_feasible_start():
     slanted = NonlinearConstraint(lambda x: torch.stack([x[0] - 2 * x[1], x[1] - 1.1 * x[0] + x[2]]), -np.inf, 1)
     result = minimize(lambda x: -x[0] - 3 * x[1], np.zeros(3), FREE, constraints=[slanted, POSITIVE])
-    assert result.status == Status.NOT_FINITE and result.nfev < 1000
+    assert result.status == Status.NOT_FINITE and result.nit < 1000
 
 
 def test_a_cost_that_falls_to_overflow_inside_its_bounds():
@@ -89,6 +89,26 @@ def test_floors_far_above_unknowns_in_decibels():
     )
     assert result.success.all()
     close(result.fun / (1e4 / gains).sum(1), 1, 1e-4)
+
+
+@pytest.mark.parametrize("start", ["zeros", "a channel far off"])
+def test_water_filling_in_log_powers(start):
+    """The logarithm of an unused channel's power falls without end, and must not excuse the others' violation."""
+    gains, x0 = 30 * (0.5 + torch.randn(10, 6).double() ** 2), torch.zeros(10, 6).double()
+    x0[:, 0], used = (0, gains) if start == "zeros" else (-5e3, gains[:, 1:])
+    budget = NonlinearConstraint(lambda x, g: x.exp().sum(1), -np.inf, 1)
+    result = minimize(
+        lambda x, g: -(g * x.exp()).log1p().sum(1), x0, FREE, args=(gains,), constraints=budget, max_iter=200
+    )
+    assert result.success.all()
+    close(result.fun, -(used * (1 + used.reciprocal().sum(1, keepdim=True)) / used.shape[1]).log().sum(1), 1e-7)
+
+
+def test_a_loss_that_is_least_at_the_origin_is_not_chased_there():
+    a, start = torch.randn(20, 10, 5), torch.randn(20, 5)
+    result = minimize(lambda x, a: power(times(a, x)), start, FREE, args=(a,), constraints=POSITIVE, max_iter=300)
+    assert result.success.all() and result.nfev.max() < 600
+    close(result.x, 0, 1e-5)
 
 
 def test_phases_that_only_a_small_floor_depends_on():
