@@ -43,7 +43,7 @@ _REACH, _FAR = 1e-2, 0.7
 # from sweeps over the problems of comparisons/constrained.py.
 _CURVED, _LEAST_RANGE = 0.01, 1e-3
 _ROUNDINGS = 4
-# A slope over the longer move of so many times that over three shorter ones is no chance. The cuts reach 1e-11.
+# A term blows up if it is so many times steeper over a move than nearby. The cuts reach 1e-11 of the size.
 _BLOWN, _MOST_CUTS = 30, 7
 # A cost that is so many of its spans below the largest will not come into play.
 _MASKED = 1000
@@ -192,14 +192,12 @@ def _slope_and_curvature(problem: Problem, reach: np.ndarray, rounding: np.ndarr
         short = np.minimum(problem.records["eps"][:, None] ** 0.4, long / 5)
         ahead, behind = _change(problem, step := scaling.random_step(problem, 0, long * reach)), _change(problem, -step)
         slopes = [_change(problem, scaling.random_step(problem, n, short * reach)) / short for n in range(1, _PROBES)]
-        central, curvature = (
-            (finite(ahead) - finite(behind)) / (2 * long),
-            abs(finite(ahead) + finite(behind)) / long**2,
-        )
-        near = np.hypot.reduce(finite(np.array(slopes)))
-        blown = (np.isinf(ahead) | np.isinf(behind)) & np.isfinite(rounding) | (
-            abs(central) > _BLOWN * (near + rounding / short)
-        )
+        near, overflowed = np.hypot.reduce(finite(np.array(slopes))), np.isinf(ahead) | np.isinf(behind)
+        odd, even = abs(finite(ahead) - finite(behind)), abs(finite(ahead) + finite(behind))
+        central, curvature = odd / (2 * long), even / long**2
+        # Three directions may all be across the slope by chance, but then the term is still straight.
+        steeper = (central > _BLOWN * (near + rounding / short)) & (even > odd / 2)
+        blown = steeper | overflowed & np.isfinite(rounding)
         if not blown.any():
             break
         long = np.where(blown.any(1, keepdims=True), long / 30, long)

@@ -177,3 +177,11 @@ def test_a_problem_that_crawls_does_not_keep_the_others_waiting():
     roof = NonlinearConstraint(lambda x, s: x[:, 0], -np.inf, 0.5)
     result = minimize(cost, start, FREE, args=(stiffness,), constraints=roof, callback=lambda _: len(calls) > 1500)
     assert result.status.tolist() == [Status.STOPPED, Status.CONVERGED, Status.CONVERGED]
+
+
+def test_straight_terms_are_not_taken_to_blow_up():
+    """Of so many, some have almost no slope along the directions that are tried."""
+    rows = torch.randn(4, 50_000, 4).double()
+    inside = NonlinearConstraint(lambda x, a: times(a, x), -np.inf, 1e3)
+    result = minimize(lambda x, a: power(x - 1), 2 * torch.ones(4, 4).double(), FREE, args=(rows,), constraints=inside)
+    assert result.success.all() and result.nfev.max() < 80
