@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from . import far_bounds, scaling
-from .duals import GROWTH, STRENGTH, cost_alone, eased, excess, largest_cost, measure_spans
+from .duals import GROWTH, STRENGTH, cost_alone, eased, excess, largest_cost
 from .far_move import Move
 from .problem import Problem
 from .rows import Row, beside, on_host
+from .spans import measure_spans
 
 # The constants come from sweeps over the problems of comparisons/constrained.py.
 # The spans hold for this share of the point's size.

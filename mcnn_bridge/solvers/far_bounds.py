@@ -7,9 +7,10 @@ nearer to the origin, or further from it.
 import numpy as np
 from scipy.special import expit
 
-from .duals import least_span, violation, with_weights
+from .duals import violation, with_weights
 from .problem import Problem
 from .rows import Row, beside, finite, on_host
+from .spans import least_span
 
 # Bisecting the logit of the share of a way finds a bound to 13%, however near it is to either end.
 _LOGIT_STEPS = 256 / 2.0 ** np.arange(12)
