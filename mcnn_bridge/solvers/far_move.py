@@ -25,8 +25,9 @@ class Move:
         self.was_beyond, self.beyond = (violation(each, each["anchor"], costs) for each in (old, new))
         rise = new["anchor"][:, :costs] - old["anchor"][:, :costs].max(1, keepdims=True)
         self.rose = rise.max(1) > 0
-        # The costs at the anchor may have been low only for its violation.
-        self.above_level = (rise - self.before[:, None] * cost_span(old, costs)) * (costs > 1)
+        # The costs at the anchor may have been low only for a violation that has now fallen.
+        given_up = self.before * (_GROWN * self.beyond < self.was_beyond).any(1)
+        self.above_level = (rise - given_up[:, None] * cost_span(old, costs)) * (costs > 1)
 
     def kept(self) -> np.ndarray:
         """For each term, whether it lets the point stay. The costs answer as one."""
