@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from . import far_bounds, scaling
-from .duals import GROWTH, STRENGTH, cost_alone, eased, excess, largest_cost
+from .duals import GROWTH, STRENGTH, cost_alone, eased, excess, largest_cost, violation
 from .far_move import Move
 from .problem import Problem
 from .rows import Row, beside, on_host
@@ -51,6 +51,9 @@ class Anchors:
 
     def keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
         records, cost = problem.records, largest_cost(problem, self.costs)
+        # What passes for rounding at the origin may be the whole of a small bound.
+        inside = ~violation(self.duals[records["problem"]], on_host(problem.here.terms), self.costs).any(1)
+        feasible = feasible & (inside | (scaling.floor_at_origin(problem) == 0))
         better = np.flatnonzero(feasible & (cost < records["haven_cost"]))
         self.havens[records["slot"][better]], records["haven_cost"][better] = problem.here.point[better], cost[better]
 
@@ -134,7 +137,7 @@ class Anchors:
         problem.on_some(lengths > 0, self.leave_a_numb_start, moves - 1)
 
     def _anchor_at(self, problem: Problem, point: Row) -> None:
-        _restart(problem, point, self.first_sizes[problem.records["slot"]])
+        _restart(problem, point)
         self.anchor(problem)
 
     def _length(self, problem: Problem) -> np.ndarray:

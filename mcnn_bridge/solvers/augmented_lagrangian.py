@@ -330,10 +330,10 @@ class _Rounds:
     def _is_above_haven(self, problem: Problem) -> np.ndarray:
         """A way outside the feasible set may have led to a worse basin."""
         records, duals = problem.records, self.duals[problem.records["problem"]]
-        cost, spans = largest_cost(problem, self.costs), (abs(duals["multiplier"]) * duals["span"]).sum(1)
-        margin = 100 * (
-            records["accuracy"] * spans + records["eps"] * abs(cost) + duals["noise"][:, : self.costs].max(1)
-        )
+        cost, weights = largest_cost(problem, self.costs), 100 * records["accuracy"][:, None] * abs(duals["multiplier"])
+        # The haven met the bounds only to its own spans. Those of a point that has run off must not excuse it all.
+        margin = np.minimum((weights * duals["span"]).sum(1), _GROSS * abs(records["haven_cost"]))
+        margin += (weights * duals["yardstick"]).sum(1) + 100 * duals["noise"][:, : self.costs].max(1)
         return cost > records["haven_cost"] + margin
 
     def _retreat(self, problem: Problem) -> None:

@@ -111,6 +111,20 @@ def test_a_loss_that_is_least_at_the_origin_is_not_chased_there():
     close(result.x, 0, 1e-5)
 
 
+def test_the_least_norm_above_a_floor_that_the_start_rounds_away():
+    floor = NonlinearConstraint(lambda x: x.sum(1), 5e-8, np.inf)
+    result = minimize(power, torch.rand(8, 5), FREE, constraints=floor, max_iter=200)
+    assert result.success.all()
+    close(result.x / 1e-8, 1, 1e-3)
+
+
+def test_the_fairest_split_in_log_powers():
+    gains, budget = 1 + torch.rand(24, 5).double(), NonlinearConstraint(lambda x, g: x.exp().sum(1), -np.inf, 3e3)
+    result = minimax(lambda x, g: -g * x.exp(), 0 * gains, FREE, args=(gains,), constraints=budget, max_iter=600)
+    assert result.success.all()
+    close(result.fun * gains.reciprocal().sum(1), -3e3, 1e-6)
+
+
 def test_phases_that_only_a_small_floor_depends_on():
     paths, manifolds = normal(6, 5, dtype=C64), (ComplexCircle(), FLAT)
     heard = NonlinearConstraint(lambda p, w, h: (w * p * h).sum(1).abs().square(), 1e-12, np.inf)
