@@ -60,6 +60,17 @@ def test_from_an_amplitude_of_zero():
     close(result.x[0] - truth, 0, 1e-3)
 
 
+def test_a_frequency_offset_from_zero_with_no_amplitude():
+    offsets, limit = 0.08 * torch.rand(16, 1).double() - 0.04, NonlinearConstraint(lambda w, a, t: a.abs() ** 2, 0, 100)
+
+    def misfit(offset, amplitude, truth):
+        return (amplitude * torch.exp(1j * (offset - truth) * torch.arange(32)) - 1).abs().square().sum(1)
+
+    result = minimize(misfit, (0 * offsets, 0j * offsets), (FREE, ComplexEuclid), args=(offsets,), constraints=limit)
+    assert result.success.all()
+    close(result.x[0], offsets, 1e-7)
+
+
 def test_the_worse_of_two_tones_a_hertz_apart():
     cost, truth, start = tones(1024, torch.float64)
     result = minimax(lambda f, t: torch.stack([cost(f, t), cost(f, t + 1)], 1), start[:20], FREE, args=(truth[:20],))
