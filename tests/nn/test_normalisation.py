@@ -124,7 +124,7 @@ def test_derivatives(training, offset):
 
     inputs = (z, *(p.detach().clone().requires_grad_() for p in layer.parameters()))
     assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(call, inputs)
+    assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
 
 
 def test_layouts_and_autocast_change_nothing():

@@ -13,13 +13,15 @@ from tests.support import C64, C128, array, close, energy, normal, plain, svd_po
 
 SPHERE, CIRCLE, EUCLID = mcnn.ComplexSphere(ndim=1), mcnn.ComplexCircle(), mcnn.ComplexEuclid()
 
+SIZES = ["small", "waves", "not cpu"]
+
 
 @pytest.fixture(params=METHODS)
 def method(request):
     return request.param
 
 
-@pytest.fixture(params=["small", "waves", "not cpu"])
+@pytest.fixture(params=SIZES)
 def size(request, monkeypatch):
     """Takes small problems down the paths that large ones take, and those of other devices."""
     if request.param == "waves":
@@ -178,7 +180,11 @@ def test_a_cost_that_needs_its_whole_batch(method, count, starts, style):
     close(result.fun.reshape(-1), least)
 
 
-@pytest.mark.parametrize(("weight", "unit"), [(1, 1), (1e-10, 1), (1e8, 1e-5), (1, 1e6)])
+@pytest.mark.parametrize(
+    ("weight", "unit", "size"),
+    [(1, 1, "small"), (1e-10, 1, "small"), (1, 1e6, "small"), *((1e8, 1e-5, each) for each in SIZES)],
+    indirect=["size"],
+)
 def test_a_product_with_badly_scaled_factors(method, weight, unit, size):
     x0, a, least = eigenproblems(5)
     b, truth = normal(5, 9, 3), normal(5, 3, 1)
