@@ -127,11 +127,7 @@ def solve(loop: Loop, problem: Problem, care: Care, duals: np.ndarray, costs: in
             problem.on_some((records["exit"] == Exit.RUNNING) & (records["pace"] == pace), rounds.advance, pace)
     failed = ~np.isin(records["exit"], (Exit.TOLERANCE, Exit.ROUNDING))
     problem.on_some(failed & (records["haven_cost"] < largest_cost(problem, costs)), anchors.go_to_haven)
-    growth = scaling.lengths(problem, problem.here.point) / anchors.first_sizes
-    slow = (records["exit"] == Exit.UNSETTLED) | (records["exit"] == Exit.MAX_ITER) & (
-        records["nit"] > confirming.LONG_RUN
-    )
-    confirming.name_an_escape(records["exit"], growth, slow)
+    confirming.name_an_escape(records, scaling.lengths(problem, problem.here.point) / anchors.first_sizes)
     outside = ~_has_haven(problem) & (anchors.excess(problem) > _GROSS)
     records["exit"][outside & (records["exit"] == Exit.MAX_ITER)] = Exit.STILL_OUTSIDE
 

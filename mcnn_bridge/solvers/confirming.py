@@ -41,8 +41,8 @@ _NOTICEABLE = 1e-9
 _UNCONFIRMED = 1e-4
 # A point that has grown so much, and is stuck, was on its way to infinity.
 _ESCAPED = 1e12
-#: A run that reaches `max_iter` after more steps than this counts as stuck.
-LONG_RUN = 500
+# A run that reaches `max_iter` after more steps than this counts as stuck.
+_LONG_RUN = 500
 # An end that is higher by so many margins owes that to no hidden slope. At 1, 1 in 10,000 was a false success.
 _OTHER_BASIN = 1e4
 # By how much a longer move exceeds the first.
@@ -124,27 +124,26 @@ def _name_the_cause(problem: Problem, first_sizes: np.ndarray) -> None:
     records["exit"][_is_stationary(problem) & unmet] = Exit.UNREACHABLE
     exits = records["exit"]
     exits[(exits == Exit.ROUNDING) & (records["eps"] > _SINGULAR)] = Exit.UNRESOLVED
-    stuck = (
-        (exits == Exit.NO_PROGRESS)
-        | (exits == Exit.UNRESOLVED)
-        | ((exits == Exit.MAX_ITER) & (records["nit"] > LONG_RUN))
-    )
-    problem.on_some(stuck, _name_a_kink)
-    name_an_escape(exits, problem.scale.largest / first_sizes, stuck)
+    problem.on_some(_is_stuck(records), _name_a_kink)
+    name_an_escape(records, problem.scale.largest / first_sizes)
 
 
-def name_an_escape(exits: np.ndarray, growth: np.ndarray, stuck: np.ndarray) -> None:
-    """Call it unbounded where a factor has grown hugely, in a run that has stalled or is otherwise `stuck`."""
-    stuck = stuck | np.isin(exits, (Exit.NO_PROGRESS, Exit.UNRESOLVED, Exit.KINK))
-    exits[stuck & ~(growth <= _ESCAPED).all(-1)] = Exit.UNBOUNDED
+def name_an_escape(records: np.ndarray, growth: np.ndarray) -> None:
+    """Call it unbounded where a factor has grown hugely, in a run that got no further."""
+    stuck = _is_stuck(records) | np.isin(records["exit"], (Exit.KINK, Exit.UNSETTLED))
+    records["exit"][stuck & ~(growth <= _ESCAPED).all(-1)] = Exit.UNBOUNDED
+
+
+def _is_stuck(records: np.ndarray) -> np.ndarray:
+    exits = records["exit"]
+    long_run = (exits == Exit.MAX_ITER) & (records["nit"] > _LONG_RUN)
+    return (exits == Exit.NO_PROGRESS) | (exits == Exit.UNRESOLVED) | long_run
 
 
 def _name_a_kink(problem: Problem) -> None:
     """A method that has failed may have stayed further from the kink than the checkpoints look."""
-    records = problem.records
-    records["exit"][scaling.has_kink(problem, np.where(records["residual"] > 10 * records["floor"], 1e-3, 0))] = (
-        Exit.KINK
-    )
+    within = np.where(problem.records["residual"] > 10 * problem.records["floor"], 1e-3, 0)
+    problem.records["exit"][scaling.has_kink(problem, within)] = Exit.KINK
 
 
 def _is_stationary(problem: Problem) -> np.ndarray:
@@ -172,9 +171,8 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
     mirrored = (first == Verdict.HIGHER) | ((first == Verdict.SAME) & degenerate)
     problem.on_some(_is_stationary(problem) & mirrored, _try_move, loop, number, -1)
     last = records["verdict"]
-    records["reach"][(first == Verdict.HIGHER) & ((last == Verdict.HIGHER) | (last == Verdict.SAME) & other_basin)] /= (
-        10
-    )
+    left_the_basin = (last == Verdict.HIGHER) | (last == Verdict.SAME) & other_basin
+    records["reach"][(first == Verdict.HIGHER) & left_the_basin] /= 10
     # After a lower end, one agreement may be luck.
     agreed = (first == Verdict.SAME) & (last == Verdict.SAME)
     records["doubts"] = np.where((last == Verdict.LOWER) & doubtful, 2, records["doubts"] - agreed)
