@@ -1,6 +1,5 @@
 """What the augmented Lagrangian keeps for each term of each problem, on the host."""
 
-import dataclasses
 
 import numpy as np
 import torch
@@ -56,14 +55,9 @@ def merit_of(duals: np.ndarray, costs: int, device: torch.device) -> Merit:
     return Merit(*torch.as_tensor(fields, device=device), costs * (costs > 1))  # type: ignore[call-arg]
 
 
-def with_weights(problem: Problem, weights: np.ndarray) -> Problem:
-    """The problem whose cost is the weighted sum of the terms."""
-    return dataclasses.replace(problem, merit=Merit.linear(torch.as_tensor(weights, device=problem.space.device)))
-
-
 def cost_alone(problem: Problem) -> Problem:
     assert problem.here.terms is not None
-    return with_weights(problem, np.eye(1, problem.here.terms.shape[1]).repeat(len(problem.records), 0))
+    return problem.weighted(np.eye(1, problem.here.terms.shape[1]).repeat(len(problem.records), 0))
 
 
 def largest_cost(problem: Problem, costs: int) -> np.ndarray:

@@ -7,7 +7,7 @@ nearer to the origin, or further from it.
 import numpy as np
 from scipy.special import expit
 
-from .duals import violation, with_weights
+from .duals import violation
 from .problem import Problem
 from .rows import Row, beside, finite, on_host
 from .spans import least_span
@@ -51,7 +51,7 @@ def unfelt_pulls(problem: Problem, duals: np.ndarray, costs: int) -> np.ndarray:
 def step_until_felt(problem: Problem, pulls: np.ndarray) -> tuple[Row, np.ndarray]:
     """A step of the flat factors down those terms' gradient that lowers one of them, and its largest entry; or 0."""
     here, size, lengths = problem.here, problem.scale.sizes.max(1), np.zeros(len(pulls))
-    way = with_weights(problem, pulls).probe(here.point).vector * beside(here.point, -1.0 * problem.space.flat[None])
+    way = problem.weighted(pulls).probe(here.point).vector * beside(here.point, -1.0 * problem.space.flat[None])
     way = way * beside(way, finite(1 / on_host(abs(way)).max(1, keepdims=True)))
 
     def is_felt(lengths: np.ndarray) -> np.ndarray:

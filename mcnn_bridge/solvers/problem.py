@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ..manifolds import Stacks
 from . import kernels
@@ -91,6 +92,10 @@ class Problem:
             return value, space.pack(egrads), hessian, terms
         # The kernels write into rows, and a user's backward pass may have returned a buffer of its own.
         return value.numpy(), space.pack(egrads).copy(), hessian, None if terms is None else terms.numpy()
+
+    def weighted(self, weights: Row) -> "Problem":
+        """The problem whose cost is the weighted sum of the terms."""
+        return dataclasses.replace(self, merit=Merit.linear(torch.as_tensor(weights, device=self.space.device)))
 
     def terms_at(self, point: Row) -> Row:
         self.records["nfev"] += 1

@@ -1,11 +1,9 @@
 """Measuring a problem's own units and its rounding, from gradients near the point."""
 
-import dataclasses
 
 import numpy as np
 import torch
 
-from .merit import Merit
 from .problem import Iterate, Problem, Scale
 from .rows import Row, beside, dot, finite, library, on_host
 
@@ -257,7 +255,7 @@ def has_kink(problem: Problem, within: np.ndarray | float = 1e-5) -> np.ndarray:
     if problem.merit is not None:
         # A stiff penalty bends as sharply as a kink, so only the terms themselves are asked.
         weights = problem.merit.weights(torch.as_tensor(here.terms, device=space.device))
-        problem = dataclasses.replace(problem, merit=Merit.linear(weights))
+        problem = problem.weighted(weights)
     reach = np.maximum(within, 300 * problem.records["eps"])[:, None] * problem.scale.sizes
 
     def jump(step: Row) -> np.ndarray:
