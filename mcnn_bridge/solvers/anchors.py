@@ -57,6 +57,15 @@ class Anchors:
         better = np.flatnonzero(feasible & (cost < records["haven_cost"]))
         self.havens[records["slot"][better]], records["haven_cost"][better] = problem.here.point[better], cost[better]
 
+    def is_above_haven(self, problem: Problem) -> np.ndarray:
+        """A way outside the feasible set may have led to a worse basin."""
+        records, duals = problem.records, self.duals[problem.records["problem"]]
+        cost, weights = largest_cost(problem, self.costs), 100 * records["accuracy"][:, None] * abs(duals["multiplier"])
+        # The haven met the bounds only to its own spans. Those of a point that has run off must not excuse it all.
+        margin = np.minimum((weights * duals["span"]).sum(1), 1e-3 * abs(records["haven_cost"]))
+        margin += (weights * duals["yardstick"]).sum(1) + 100 * duals["noise"][:, : self.costs].max(1)
+        return cost > records["haven_cost"] + margin
+
     def go_to_haven(self, problem: Problem) -> None:
         problem.here = problem.probe(self.havens[problem.records["slot"]])
         scaling.record_point(problem)

@@ -203,7 +203,8 @@ class _Rounds:
         problem.on_some(reached, self._update, errors.multipliers, errors.each, cut & crowded)
         problem.on_some(far, self.anchors.move_on)
         problem.on_some(reached | far, self._give_up_or_go_on)
-        problem.on_some(done & self._is_above_haven(problem), self._retreat)
+        if done.any():
+            problem.on_some(done & self.anchors.is_above_haven(problem), self._retreat)
         outside = (records["stagnant"] > 2) & (excess > _GROSS) & ~_has_haven(problem)
         records["exit"][over & outside & (records["exit"] == Exit.MAX_ITER)] = Exit.INFEASIBLE
 
@@ -323,22 +324,11 @@ class _Rounds:
         problem.on_some(records["exit"] == Exit.RUNNING, self._start_round)
         problem.on_some((records["exit"] == Exit.INFEASIBLE) & _has_haven(problem), self._retreat)
 
-    def _is_above_haven(self, problem: Problem) -> np.ndarray:
-        """A way outside the feasible set may have led to a worse basin."""
-        records, duals = problem.records, self.duals[problem.records["problem"]]
-        cost, weights = largest_cost(problem, self.costs), 100 * records["accuracy"][:, None] * abs(duals["multiplier"])
-        # The haven met the bounds only to its own spans. Those of a point that has run off must not excuse it all.
-        margin = np.minimum((weights * duals["span"]).sum(1), _GROSS * abs(records["haven_cost"]))
-        margin += (weights * duals["yardstick"]).sum(1) + 100 * duals["noise"][:, : self.costs].max(1)
-        return cost > records["haven_cost"] + margin
-
     def _retreat(self, problem: Problem) -> None:
         records = problem.records
         self.anchors.retreat(problem)
-        records["exit"], records["pace"] = (
-            np.where(records["retreats"] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING),
-            _Pace.BRIEF,
-        )
+        records["exit"] = np.where(records["retreats"] > _RETREATS, Exit.UNSETTLED, Exit.RUNNING)
+        records["pace"] = _Pace.BRIEF
         problem.on_some(records["exit"] == Exit.RUNNING, self._start_round)
 
     def _force(self, problem: Problem) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What the augmented Lagrangian keeps for each term of each problem, on the host."""
 
-
 import numpy as np
 import torch
 

@@ -1,6 +1,5 @@
 """Measuring a problem's own units and its rounding, from gradients near the point."""
 
-
 import numpy as np
 import torch
 
