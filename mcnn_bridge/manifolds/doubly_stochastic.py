@@ -7,6 +7,7 @@ whose `inner` is n times too small for its gradient.
 import torch
 from torch import Tensor
 
+from .._linalg import identity_like
 from .base import Manifold
 from .interface import REAL, check_square
 
@@ -33,7 +34,7 @@ class DoublyStochastic(Manifold):
         """U less X times a term for each row and one for each column."""
         rows, columns = u.sum(-1, keepdim=True), u.sum(-2).unsqueeze(-1)
         # The terms share a free constant. Adding 1 / n to each entry of the system fixes it.
-        system = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device) - x @ x.mT + 1 / x.shape[-1]
+        system = identity_like(x) - x @ x.mT + 1 / x.shape[-1]
         by_row = torch.linalg.solve_ex(system, rows - x @ columns).result
         return u - x * (by_row + (columns - x.mT @ by_row).mT)
 
