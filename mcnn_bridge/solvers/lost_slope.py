@@ -12,7 +12,7 @@ import torch
 from . import scaling
 from .problem import Problem
 from .records import Exit, rounding
-from .rows import Row, on_host
+from .rows import Row
 
 # The first move, relative to the point: long enough to show above the rounding, and too short for most curvature.
 _REACH = {torch.float32: 2e-2, torch.float64: 1e-4}
@@ -45,8 +45,7 @@ def look_for_a_lost_slope(problem: Problem, noticeable: np.ndarray) -> None:
 
 def _try_move(problem: Problem, step: Row, noticeable: np.ndarray, last: _Last, moves: int) -> None:
     records, near = problem.records, problem.probe(problem.space.retract(problem.here.point, step))
-    rise = scaling.change_by_slopes(problem.here, near)
-    surplus = on_host(near.value) - records["cost"] - rise
+    rise, surplus = scaling.change_by_slopes(problem.here, near), scaling.surplus(problem.here, near)
     # The bottom of the parabola along this direction, and as much again along each other one.
     gain = problem.space.width * surplus * (surplus / abs(4 * rise))
 

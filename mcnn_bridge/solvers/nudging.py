@@ -47,8 +47,7 @@ def _try(problem: Problem, shares: np.ndarray, cuts: int) -> None:
     slopes = scaling.steepness(problem, here.gradient, here.vector)
     too_long = scaling.steepness(problem, near.gradient - here.gradient, near.vector - here.vector) > slopes / 2
     # Some lobes away the gradient may be the same by chance, but then the cost does not follow it.
-    surplus = on_host(near.value) - records["cost"] - scaling.change_by_slopes(here, near)
-    too_long |= (abs(surplus) > (slopes * lengths).sum(-1) / 30 + rounding(records))[:, None]
+    too_long |= (abs(scaling.surplus(here, near)) > (slopes * lengths).sum(-1) / 30 + rounding(records))[:, None]
     again = too_long.any(-1) & (cuts > 0)
     scaling.move_to(problem, ~again & np.isfinite(on_host(near.value)), near)
     problem.on_some(again, _try, np.where(too_long, shares / 10, shares), cuts - 1)

@@ -10,6 +10,8 @@ from .rows import Row, beside, dot, finite, library, on_host
 _PROBES = 4
 # The least relative length of a probe, which a cost that rounds to single precision inside still feels.
 _LEAST_REACH = 1e-6
+# From the origin, a probe is cut to a hundredth up to so many times, which reaches femtoseconds in either precision.
+_CUTS = 7
 # The gradients at the rounded minima of the cross-check's problems are within this many roundings of zero.
 _ROUNDINGS = 4
 # Three probes make an entry look this much softer than it is less than once in a thousand times.
@@ -41,6 +43,11 @@ def residual_between(problem: Problem, a: Iterate, b: Iterate) -> np.ndarray:
 def change_by_slopes(a: Iterate, b: Iterate) -> np.ndarray:
     """The change of cost from one point to another nearby, by the trapezoidal rule."""
     return on_host(dot(a.gradient + b.gradient, b.point - a.point))[:, 0] / 2
+
+
+def surplus(a: Iterate, b: Iterate) -> np.ndarray:
+    """What that rule leaves unexplained."""
+    return on_host(b.value) - on_host(a.value).astype(float) - change_by_slopes(a, b)
 
 
 def random_step(problem: Problem, number: int, length: np.ndarray) -> Row:
@@ -128,9 +135,7 @@ def calibrate(problem: Problem) -> None:
 
     curvature, turns = np.zeros_like(size), np.arange(len(space.widths)) % _PROBES
     for turn in range(turns.max() + 1):
-        near = probe_nearby(problem, 0, reach * (turns == turn))
-        change = steepness(problem, near.gradient - here.gradient, near.vector - here.vector)
-        curvature += finite(change / reach) * (turns == turn)
+        curvature += _curvature(problem, reach * (turns == turn), (size == 0) & (grad_norm > 0) & (turns == turn))
 
     # At the origin of a flat space, Newton's step is the only length there is.
     size = np.where(size > 0, size, finite(grad_norm / curvature))
@@ -142,6 +147,18 @@ def calibrate(problem: Problem) -> None:
     records["min_curvature"], records["max_curvature"] = (curvature * factors).min(-1), 1
     records["measured"] = False
     set_scale(problem, factors, size)
+
+
+def _curvature(problem: Problem, reach: np.ndarray, guessed: np.ndarray, cuts: int = _CUTS) -> np.ndarray:
+    """A reach that was `guessed` may span many lobes, as of a delay in seconds. The cost then ignores its slopes."""
+    here, near = problem.here, probe_nearby(problem, 0, reach)
+    found = finite(steepness(problem, near.gradient - here.gradient, near.vector - here.vector) / reach)
+    if cuts and guessed.any():
+        slopes = sum(abs(on_host(dot(each.gradient, near.point - here.point))[:, 0]) for each in (here, near))
+        rounding = _ROUNDINGS * problem.records["eps"] * abs(on_host(here.value))
+        if (cut := guessed & (abs(surplus(here, near)) > slopes / 30 + rounding)[:, None]).any():
+            return np.fmax(found, cut * _curvature(problem, np.where(cut, reach / 100, reach), cut, cuts - 1))
+    return found
 
 
 def set_scale(problem: Problem, factors: np.ndarray, size: np.ndarray) -> None:
@@ -243,7 +260,7 @@ def measure_rounding(problem: Problem) -> None:
         floor = np.fmax(floor, residual_between(problem, near, here))
         # A small difference of large terms, as an interference is, keeps its rounding error over so short a move.
         near = probe_nearby(problem, number, problem.space.eps**0.75 * problem.scale.sizes)
-        noise = np.fmax(noise, abs(on_host(near.value) - records["cost"] - change_by_slopes(here, near)))
+        noise = np.fmax(noise, abs(surplus(here, near)))
     records["noise"], records["floor"] = finite(noise) + _negligible(problem), finite(floor) + floor_at_origin(problem)
     records["measured"] = True
 

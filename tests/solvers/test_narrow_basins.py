@@ -31,6 +31,19 @@ def test_without_constraints(tol, dtype):
     close(result.x - truth, 0, 0.05)
 
 
+@pytest.mark.parametrize("spacing", [1e6, 1e7, 12.345e6])
+def test_a_delay_in_seconds_from_zero(spacing, dtype):
+    """A microsecond is a whole number of periods of the first two, so a probe that long would see no curvature."""
+    carriers, truth = spacing * torch.arange(-32, 32), (torch.rand(20, 1).to(dtype.to_real()) - 0.5) / 100 / spacing
+
+    def cost(delay, truth):
+        return -torch.exp(2j * torch.pi * carriers * (delay - truth)).mean(1).abs().square()
+
+    result = minimize(cost, 0 * truth, FREE, args=(truth,), max_iter=100)
+    assert result.success.all()
+    close(64 * spacing * (result.x - truth), 0, 1e-3)
+
+
 def test_a_lobe_so_narrow_that_it_looks_like_a_kink():
     cost, truth, start = tones(4096, torch.float32)
     result = minimize(cost, start, FREE, args=(truth,))
