@@ -23,6 +23,9 @@ C1 = 1e-4
 _PATIENCE, _MAX_ATTEMPTS = 3, 30
 # So many lengthen a step 1e9-fold. A round of the augmented Lagrangian, which has a goal, has few trials to spare.
 _ROUND_ATTEMPTS = 5
+# A bracket is wide if its ends differ by this factor. Going on in one saves linear programs a fifth of their
+# evaluations. Without penalties it must be very wide, or a kink would take twice as long to be named.
+_WIDE, _VERY_WIDE = 3, 100
 # Halving comes back from this in twenty attempts.
 _LONGEST_FLAT = 1e6
 # A longer step can collapse a factor's rank. Of 20 completions, 19 then took under 100 steps, against 13 at 1.
@@ -67,6 +70,8 @@ def strong_wolfe(records: Any, trials: Any, c2: float, bounded: bool) -> None:
         short = lower and trial.end_slope < 0 and change <= p.low_change
         longest = short and bounded and trial.length >= p.unit / 2
         weary = p.attempts >= (_PATIENCE if p.high < math.inf else _ROUND_ATTEMPTS if p.goal > 0 else _MAX_ATTEMPTS)
+        # A step that stops far short of a wall teaches nothing, so the same direction would come again.
+        weary &= not (short and (_WIDE if p.goal > 0 else _VERY_WIDE) < p.high < math.inf)
         # A slope that has turned upwards at the far end shows a wall, such as a penalty's, and no contradiction.
         refused = p.high < math.inf and not p.high_slope > 0
         p.failed = (refused and is_contradicted(p, trial)) or (not lower and _is_lost(p, trial))
@@ -105,7 +110,9 @@ def _interpolated(p: Any) -> float:
         # The parabola through both costs and the near slope.
         share = -p.low_slope * width / (2 * (rise - p.low_slope * width))
         share = min(share, 0.5) if share > 0.1 else 0.1
-    return p.low + width * min(share, 0.9)
+    # Before a wall, such as a penalty's, the cost is straight, and the secant would only creep.
+    least = math.sqrt(p.low * p.high) if p.high > _WIDE * p.low else 0.0
+    return max(p.low + width * min(share, 0.9), least)
 
 
 class Search(NamedTuple):

@@ -187,7 +187,7 @@ def test_a_problem_that_crawls_does_not_keep_the_others_waiting():
         calls.append(len(x))
         return (1 - x[:, 0]).square() + stiffness * (x[:, 1] - (5 * x[:, 0]).sin()).square()
 
-    stiffness, start = torch.tensor([1e6, 1, 1]).double(), torch.full((3, 2), -3.0).double()
+    stiffness, start = torch.tensor([1e8, 1, 1]).double(), torch.full((3, 2), -3.0).double()
     roof = NonlinearConstraint(lambda x, s: x[:, 0], -np.inf, 0.5)
     result = minimize(cost, start, FREE, args=(stiffness,), constraints=roof, callback=lambda _: len(calls) > 1500)
     assert result.status.tolist() == [Status.STOPPED, Status.CONVERGED, Status.CONVERGED]
