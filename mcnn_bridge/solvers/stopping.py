@@ -133,5 +133,6 @@ def _move(p: Any, trial: Any) -> None:
         p.best_residual, p.idle, p.jitter = p.residual, 0, 0
     elif trial.length <= 10 * p.eps * p.unit:
         p.jitter += 1
-    if p.best_residual > _ABOVE_FLOOR * p.floor:
+    stood_still = trial.end_slope == trial.slope and trial.length <= p.eps**2 * p.unit
+    if p.best_residual > _ABOVE_FLOOR * p.floor and not stood_still:
         p.idle = 0
