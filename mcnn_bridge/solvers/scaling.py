@@ -228,14 +228,16 @@ def equilibrate(problem: Problem) -> None:
         for number in range(_SWEEP_PROBES):
             near = problem.probe(space.retract(here.point, step * space.noise(step, number)))
             square += (on_host(near.gradient - here.gradient) * units) ** 2
-        return relative(np.sqrt(square))
+        return np.sqrt(square)
 
-    uneven = is_uneven(stiffness(np.ones_like(x)))
+    # Even so short a move may overflow, as a rate does beside a large amplitude.
+    rows = stiffness(np.ones_like(x))
+    uneven = is_uneven(relative(rows)) | ~np.isfinite(rows).all(-1, keepdims=True)
     if not uneven.any():
         return
     units = np.maximum(relative(abs(x)), 1)
     for _ in range(_SWEEPS):
-        rows = stiffness(units)
+        rows = relative(stiffness(units))
         units = relative(units / np.sqrt(rows)).clip(1e-12, 1e12)
         if not is_uneven(rows**2).any():
             break
