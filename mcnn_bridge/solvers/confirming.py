@@ -179,7 +179,9 @@ def _confirm(problem: Problem, loop: Loop, number: int) -> None:
 
 
 def _try_move(problem: Problem, loop: Loop, number: int, sign: int) -> None:
-    records, length = problem.records, problem.records["reach"][:, None] * problem.scale.sizes
+    records, sizes = problem.records, problem.scale.sizes
+    # By equal shares, factors of one entry each would move along a diagonal, which is no random direction.
+    length = records["reach"][:, None] * sizes * 0.6 ** (np.arange(sizes.shape[1]) * 0.618 % 1)
     way = descend_again(problem, loop, scaling.random_step(problem, 1 + number, sign * length))
     # What the descent did not undo of the move is flat, or else soft.
     left = (scaling.lengths(problem, way) / length).max(-1)
