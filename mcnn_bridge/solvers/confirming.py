@@ -15,6 +15,7 @@ from . import oversized, scaling
 from .loop import Loop
 from .lost_slope import look_for_a_lost_slope
 from .nudging import nudge_if_free
+from .plateaus import leave_a_plateau
 from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol, rounding
 from .review import leave_the_edge
@@ -96,6 +97,7 @@ def conclude(loop: Loop, problem: Problem, care: Care) -> None:
 def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None:
     records = problem.records
     records["reach"], records["spare_steps"] = reach, 2 * np.maximum(records["max_iter"], _LEAST_STEPS)
+    problem.on_some((records["exit"] == Exit.NO_PROGRESS) & (care != Care.NONE), leave_a_plateau, loop)
     # Unless the cost curves downwards, the gradient bounds what a move of the point's own size can gain.
     bound = np.sqrt(records["decrement"] * records["unit"])
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
@@ -200,8 +202,9 @@ def _follow(problem: Problem, loop: Loop, way: Row, unmoved: np.ndarray) -> None
         """Whether a slope that stays within the margin over `reach` may add up to this share of the cost."""
         return is_open() & (records["margin"] * problem.space.width**0.5 / reach > share * abs(records["cost"]))
 
+    leave_a_plateau(problem, loop)
     # The move was too short for an entry that has a larger unit than the others.
-    problem.on_some(~records["equilibrated"], scaling.equilibrate)
+    problem.on_some(~records["equilibrated"] & is_open(), scaling.equilibrate)
     if problem.scale.entries is not entries:
         records["verdict"][on_host((problem.scale.entries != entries).any(-1))] = Verdict.AGAIN
     noticeable, further = np.maximum(_NOTICEABLE, records["tol"]), _FURTHER * records["reach"]

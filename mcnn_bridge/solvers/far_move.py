@@ -12,6 +12,8 @@ _CLOSE, _PASSED, _SATURATED, _OUTSIDE = 0.01, 0.1, 0.3, 1
 DRAGGED = 1e-4
 # A span may also have jumped for good reason, so a penalty is held up by at most this factor at a time.
 _MOST_HELD = 30
+# A penalty has jumped if it rises by this factor, which is far more than any move's shrinking explains.
+_JUMPED = 1e6
 # A point or a violation has grown, and a point has collapsed, beyond these ratios.
 _GROWN, _COLLAPSED = 1.3, 1 / 3
 
@@ -61,6 +63,9 @@ class Move:
         # Stiff terms make a long way slow.
         soft = (self.after < _CLOSE) & ~dragged
         strengths[soft] = np.maximum(strengths[soft] / GROWTH, STRENGTH)
+        # A strength that only made up for far too large a span goes with it.
+        jump = (penalties(new, new["anchor"], costs) / self.old["penalty"])[:, costs:]
+        strengths[:] = np.where(jump > _JUMPED, np.maximum(strengths / jump, STRENGTH), strengths)
         # Where the multipliers push the cost up, a penalty that fell with the new spans would let them swing ever
         # wider.
         held = dragged | (self.rose & at_true_bounds)

@@ -8,7 +8,6 @@ far below that around the start as the valley is.
 import numpy as np
 
 from . import scaling
-from .isolation import or_nan
 from .loop import Loop
 from .problem import Problem
 from .records import Exit
@@ -45,7 +44,7 @@ def _began_low(records: np.ndarray) -> np.ndarray:
 def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     # The origin itself may be no point.
     records, point, least = problem.records, problem.here.point, np.full(len(problem.records), problem.space.eps**2)
-    origin = _cost_at(problem, problem.space.scaled(point, least))
+    origin = problem.cost_or_nan(problem.space.scaled(point, least))
     oversized = (origin < _FALLEN * records["start_cost"]) & (records["cost"] > _FITTED * origin)
     # One stiff direction makes the unit large too, so this asks for a poor fit.
     poor = records["cost"] > _FALLEN * origin
@@ -58,13 +57,9 @@ def _look_at_the_origin(problem: Problem, loop: Loop) -> None:
     problem.on_some(oversized, _descend, loop, origin)
 
 
-def _cost_at(problem: Problem, point: Row) -> np.ndarray:
-    return or_nan(lambda: problem.probe(point).value, point.shape[:1])
-
-
 def _own_cost_at(problem: Problem, point: Row) -> np.ndarray:
     """Without any penalties. Of several costs, the first."""
-    return _cost_at(problem, point) if problem.merit is None else problem.terms_or_nan(point)[:, 0]
+    return problem.cost_or_nan(point) if problem.merit is None else problem.terms_or_nan(point)[:, 0]
 
 
 def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
@@ -72,7 +67,7 @@ def _descend(problem: Problem, loop: Loop, origin: np.ndarray) -> None:
     bar, share = _LOWER * np.minimum(records["cost"], origin), np.ones(len(records))
     # Far enough from the valley that nothing cancels.
     point = space.retract(problem.here.point, scaling.random_step(problem, 0, problem.scale.sizes / 2))
-    while (large := ~(_cost_at(problem, problem.space.scaled(point, share)) < 2 * origin)).any():
+    while (large := ~(problem.cost_or_nan(problem.space.scaled(point, share)) < 2 * origin)).any():
         share = np.where(large, share / 10, share)
         if share.min() < space.eps**2 / 10:
             break

@@ -106,6 +106,10 @@ class Problem:
         assert self.here.terms is not None
         return or_nan(lambda: self.terms_at(point), self.here.terms.shape).astype(float)
 
+    def cost_or_nan(self, point: Row) -> np.ndarray:
+        """The same for the cost, or the merit."""
+        return or_nan(lambda: self.probe(point).value, point.shape[:1])
+
     def probe(self, point: Row, second_order: bool = False) -> Iterate:
         """An evaluation that is no trial of a method's, and so is counted here."""
         self.records["nfev"] += 1

@@ -93,15 +93,36 @@ def test_floors_far_above_unknowns_in_decibels():
 
 @pytest.mark.parametrize("start", ["zeros", "a channel far off"])
 def test_water_filling_in_log_powers(start):
-    """The logarithm of an unused channel's power falls without end, and must not excuse the others' violation."""
+    """Such a logarithm must neither excuse the others' violation nor stay where the cost ignores it."""
     gains, x0 = 30 * (0.5 + torch.randn(10, 6).double() ** 2), torch.zeros(10, 6).double()
-    x0[:, 0], used = (0, gains) if start == "zeros" else (-5e3, gains[:, 1:])
+    x0[:, 0] = 0 if start == "zeros" else -5e3
     budget = NonlinearConstraint(lambda x, g: x.exp().sum(1), -np.inf, 1)
     result = minimize(
         lambda x, g: -(g * x.exp()).log1p().sum(1), x0, FREE, args=(gains,), constraints=budget, max_iter=200
     )
     assert result.success.all()
-    close(result.fun, -(used * (1 + used.reciprocal().sum(1, keepdim=True)) / used.shape[1]).log().sum(1), 1e-7)
+    close(result.fun, -(gains * (1 + gains.reciprocal().sum(1, keepdim=True)) / 6).log().sum(1), 1e-7)
+
+
+def test_the_least_power_for_a_sum_rate_does_not_creep_along_the_walls():
+    noise = 10 ** (2 * torch.rand(100, 6) + 3 * torch.rand(100, 1)).double()
+    # The water's level gives the rate, and is the answer for it.
+    powers = (noise.amin(1, keepdim=True) * (3 + 10 * torch.rand(100, 1)) - noise).relu()
+    rate = NonlinearConstraint(lambda p, n: (p / n).log1p().sum(1), (powers / noise).log1p().sum(1), np.inf)
+    result = minimize(lambda p, n: p.sum(1), 0 * noise, FREE, args=(noise,), constraints=[rate, POSITIVE], max_iter=300)
+    assert result.success.all() and result.nfev.max() < 1000
+    close(result.fun / powers.sum(1), 1, 1e-7)
+
+
+def test_units_from_beside_a_pole_freeze_no_entry():
+    """Some of these steps cross the pole at 0 and fail, but none that returns from it may stop short."""
+    weights, budgets = 10 ** (-2 * torch.rand(60, 6)), 10 ** (-1 - 3 * torch.rand(60))
+    limits = [NonlinearConstraint(lambda p, w: p.sum(1), -np.inf, budgets), POSITIVE]
+    result = minimize(
+        lambda p, w: (w / p).sum(1), torch.ones(60, 6), FREE, args=(weights,), constraints=limits, max_iter=600
+    )
+    assert result.success.sum() >= 54
+    close((result.fun * budgets / weights.sqrt().sum(1) ** 2)[result.success], 1, 1e-4)
 
 
 def test_a_loss_that_is_least_at_the_origin_is_not_chased_there():
