@@ -54,6 +54,8 @@ _LEVEL_TRIALS, _ROUGH, _CROWD = 45, 1e-4, 32
 _STEEP, _STALLS = 0.03, 5
 # The rounds without progress, the rounds in all and the returns to a feasible point, after which a problem is given up.
 _PATIENCE, _MAX_ROUNDS, _RETREATS = 20, 1000, 3
+# A size that falls by this factor makes the yardsticks of single precision too coarse.
+_RESCALED = 30
 # The most steps of a patient descent.
 _PATIENT_STEPS = 3 * FIRST_STAGE
 # After so many trials the slower paces go too, or one problem that crawls would use up the time of all.
@@ -174,12 +176,14 @@ class _Rounds:
 
     def advance(self, problem: Problem, pace: _Pace) -> None:
         """One descent, and what follows from it: the end, a second descent, a new anchor, or new multipliers."""
-        records = problem.records
+        records, sizes = problem.records, problem.scale.sizes
         self._descend(problem, pace)
         if self.care.may_restart and not self.loop.interrupted:
             oversized.start_smaller(problem, self.loop)
         ending = _Ending.of(records, pace)
         far = self.anchors.is_far(problem) | np.isin(ending.exits, (Exit.NOT_FINITE, Exit.UNBOUNDED))
+        # In the entries' new units the point may be far smaller, and then so are its spans.
+        far |= (pace == _Pace.CONFIRMING) & (sizes > _RESCALED * problem.scale.sizes).any(-1)
         settled, errors = self._settled(problem, ending, ~far & (records["share"] == 1))
         records["held"] |= errors.multipliers[:, self.costs :].any(1)
         done, doubted = self._conclusion(problem, ending, settled, errors.multipliers)

@@ -103,6 +103,9 @@ def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None
     enough = (bound <= np.minimum(100 * records["tol"], _UNCONFIRMED) * abs(records["cost"])) | meets_gtol(records)
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = ~enough & (care != Care.NONE)
+    # Units from the way here, as from beside a pole, may freeze an entry, and keep the move from showing it.
+    if (measured := _is_stationary(problem) & (records["doubts"] > 0) & records["equilibrated"]).any():
+        problem.on_some(measured & on_host((problem.scale.entries != 1).any(-1)), _renew_units, loop)
     # Near an exact fit the costs of two ends prove nothing, so the ends must be accurate enough to coincide.
     accurate = RETURNED[problem.space.real] * reach / 4
     blurred = _is_stationary(problem) & (records["doubts"] > 0) & (bound > abs(records["cost"]))
@@ -234,6 +237,12 @@ def _polish(problem: Problem, loop: Loop) -> None:
     verdict = problem.records["verdict"].copy()
     descend_again(problem, loop, None)
     problem.records["verdict"] = verdict
+
+
+def _renew_units(problem: Problem, loop: Loop) -> None:
+    scaling.equilibrate_afresh(problem)
+    problem.records["failed"] = True
+    _polish(problem, loop)
 
 
 def _look_closer(problem: Problem, loop: Loop) -> None:

@@ -241,9 +241,17 @@ def equilibrate(problem: Problem) -> None:
         units = relative(units / np.sqrt(rows)).clip(1e-12, 1e12)
         if not is_uneven(rows**2).any():
             break
-    entries = beside(here.gradient, np.where(uneven, units, 1))
+    entries = beside(here.gradient, np.where(uneven, units, on_host(problem.scale.entries)))
     problem.scale = problem.scale._replace(entries=entries, largest=np.where(uneven, 0, problem.scale.largest))
     calibrate(problem)
+
+
+def equilibrate_afresh(problem: Problem) -> None:
+    """Forget the units that the entries got elsewhere, and the size that the point had in them."""
+    ones = library(problem.here.gradient).ones_like(problem.here.gradient)
+    problem.scale = problem.scale._replace(entries=ones, largest=0 * problem.scale.largest)
+    calibrate(problem)
+    equilibrate(problem)
 
 
 def rounding_step(problem: Problem, number: int) -> Row:
