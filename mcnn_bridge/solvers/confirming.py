@@ -76,12 +76,33 @@ def solve(loop: Loop, problem: Problem, care: Care) -> None:
     if care == Care.OWN_TOLERANCE or (care == Care.FULL and problem.space.real == torch.float32):
         nudge_if_free(problem)
     problem.on_some(records["max_iter"] > 0, leave_the_edge)
-    loop.converge(problem, oversized.start_smaller if care.may_restart else None)
+    finished = np.zeros(len(records), bool)
+
+    def finish_those_that_have_ended() -> None:
+        ended = ~finished & (records["exit"] != Exit.RUNNING)
+        problem.on_some(ended, _finish, loop, care, start._replace(hessian=None), first, first_sizes)
+        finished[ended] = True
+
+    def after_stage(problem: Problem, loop: Loop) -> None:
+        if care.may_restart:
+            problem.on_some(~finished, oversized.start_smaller, loop)
+        # A success must not wait for its second descent until a slow problem has used up the time.
+        if loop.deadline < np.inf:
+            finish_those_that_have_ended()
+
+    loop.converge(problem, after_stage)
+    finish_those_that_have_ended()
+
+
+def _finish(
+    problem: Problem, loop: Loop, care: Care, start: Iterate, first: np.ndarray, first_sizes: np.ndarray
+) -> None:
+    records = problem.records
     # A narrow basin may have been left by the nudge, or by a step whose rise passed for rounding. And a run that was
     # cut short may not have made up for the nudge.
     lower = records["cost"] <= first["cost"] + rounding(first) * _is_stationary(problem)
     higher = ~lower & (records["nudged"] | _is_stationary(problem))
-    problem.on_some(higher, _descend_from, loop, start._replace(hessian=None))
+    problem.on_some(higher, _descend_from, loop, start)
     _confirm_all(problem, loop, care, _REACH)
     _name_the_cause(problem, first_sizes)
 

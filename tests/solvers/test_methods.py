@@ -3,6 +3,7 @@
 import itertools
 import time
 
+import geoopt
 import numpy as np
 import pymanopt
 import pytest
@@ -203,6 +204,20 @@ def test_without_confirmation_the_same_answer_costs_less():
     a, x0 = hermitian(np.arange(8.0)), normal(8)
     careful, quick = (mcnn.minimize(form(a), x0, SPHERE, confirm=each) for each in (True, False))
     assert torch.equal(careful.x, quick.x) and quick.success and quick.nfev < 0.75 * careful.nfev
+
+
+def test_a_slow_problem_leaves_the_others_their_success_at_the_deadline(monkeypatch):
+    """The clock counts the cost's calls. The first problem follows a narrow, winding valley."""
+    calls = []
+
+    def cost(x, stiffness):
+        calls.append(len(x))
+        return (1 - x[:, 0]).square() + stiffness * (x[:, 1] - (5 * x[:, 0]).sin()).square()
+
+    monkeypatch.setattr(time, "monotonic", lambda: len(calls))
+    stiffness, start = torch.tensor([1e8, 1, 1]).double(), torch.full((3, 2), -3.0).double()
+    result = mcnn.minimize(cost, start, geoopt.Euclidean(), args=(stiffness,), max_time=400)
+    assert result.status.tolist() == [Status.MAX_TIME, Status.CONVERGED, Status.CONVERGED]
 
 
 def test_max_time_ends_the_run_with_what_it_has():
