@@ -28,6 +28,8 @@ _RUNAWAY_GROWTH, _RETREAT_GROWTH = 10, 100.0
 _NUMB_MOVES = 20
 # A random step changes a term by so many times less than the best one does, at the most.
 _REACHABLE = 30
+# Projecting a start changes the gains of a beam by up to about so many roundings.
+_START_ROUNDINGS = 16
 # A point that has grown so much is on its way to infinity. In single precision its squares would soon overflow.
 _INFINITE = {torch.float32: 1e16, torch.float64: 1e30}
 
@@ -48,6 +50,12 @@ class Anchors:
         """Measure here what the tolerance is judged by. At the anchor it may have been far larger."""
         measure_spans(problem, duals := self.duals[(numbers := problem.records["problem"])], self.costs)
         self.duals["yardstick"][numbers], self.duals["noise"][numbers] = duals["yardstick"], duals["noise"]
+
+    def keep_if_feasible(self, problem: Problem) -> None:
+        """For a start, which has no spans yet. One on its bounds may have rounded to either side."""
+        records, terms = problem.records, on_host(problem.here.terms)
+        rounding = _START_ROUNDINGS * records["eps"][:, None] * abs(terms[:, self.costs :])
+        self.keep_if_best(problem, (violation(self.duals[records["problem"]], terms, self.costs) <= rounding).all(1))
 
     def keep_if_best(self, problem: Problem, feasible: np.ndarray) -> None:
         records, cost = problem.records, largest_cost(problem, self.costs)

@@ -23,7 +23,6 @@ from .duals import (
     merit_of,
     next_multipliers,
     penalties,
-    violation,
 )
 from .far_move import DRAGGED
 from .loop import Loop
@@ -150,8 +149,7 @@ class _Rounds:
         self.duals["strength"][numbers, : self.costs] = _LEVEL_STRENGTHS.take(starts, mode="wrap")[:, None] * (
             self.costs > 1
         )
-        beyond = violation(self.duals[numbers], on_host(problem.here.terms), self.costs)
-        self.anchors.keep_if_best(problem, beyond.sum(1) == 0)
+        self.anchors.keep_if_feasible(problem)
         # At zeros or ones, the terms may have no gradient or all the same one.
         records["nudged"] = records["budget"] > 0
         problem.on_some(records["nudged"], nudge, True)

@@ -91,17 +91,16 @@ def test_the_worse_of_two_tones_a_hertz_apart():
     close(result.x - truth[:20], 0.5, 1e-3)
 
 
-def test_no_success_is_worse_than_a_feasible_start():
-    """Of 200 such designs, one goes outside its floors and comes back in a higher basin. These ten hold it."""
-    rows, start = normal(200, 2, 8, 6)[140:150], normal(200, 6).sgn()[140:150]
+def test_a_start_on_its_floors_is_feasible_and_no_success_is_worse():
+    """About one in a hundred such designs goes outside its floors and comes back in a higher basin."""
+    rows, start = normal(200, 2, 8, 6), normal(200, 6).sgn()
 
     def gains(x, rows):
         return (rows * x[:, None]).sum(2).abs().square()
 
-    def solve(x0, floors):
-        heard = NonlinearConstraint(lambda x, rows: gains(x, rows[:, 1]), floors, np.inf)
-        return minimize(lambda x, rows: gains(x, rows[:, 0]).sum(1), x0, ComplexCircle, args=(rows,), constraints=heard)
+    def leakage(x, rows):
+        return gains(x, rows[:, 0]).sum(1)
 
-    first = solve(start, floors := gains(start, rows[:, 1]))
-    eased = solve(first.x, 0.999 * floors)
-    assert eased.success.all() and (eased.fun <= first.fun * (1 + 1e-8)).all()
+    heard = NonlinearConstraint(lambda x, rows: gains(x, rows[:, 1]), gains(start, rows[:, 1]), np.inf)
+    result = minimize(leakage, start, ComplexCircle, args=(rows,), constraints=heard, max_iter=200)
+    assert result.success.sum() > 180 and (result.fun <= leakage(start, rows) * (1 + 1e-8)).all()
