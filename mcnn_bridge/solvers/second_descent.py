@@ -18,6 +18,8 @@ from .stopping import TOLERANCES
 _DOUBT = 4
 # At a well-scaled point, a move of its own size gives a residual of about 1.
 _OUT_OF_SCALE = 100
+# The share of the point's size by which a descent that is still higher may stray, beyond three times its first move.
+_LEASH = 0.5
 #: Two ends are one point within this share of the move. A hidden direction gets less of a random move about as rarely.
 RETURNED = {torch.float32: 1e-3, torch.float64: 1e-5}
 
@@ -47,6 +49,13 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
     records = problem.records
     first, anchor = records.copy(), problem.here
+    leash = _LEASH * problem.scale.sizes + (0 if step is None else 3 * scaling.lengths(problem, step))
+
+    def stop_if_strayed(problem: Problem, _: Loop) -> None:
+        """Far away and still higher, it has left the basin, and might follow another valley for ever."""
+        strayed = (scaling.lengths(other, problem.here.point - anchor.point) > leash).any(-1)
+        records["exit"][strayed & (records["bar"] < np.inf) & (records["exit"] == Exit.RUNNING)] = Exit.NO_PROGRESS
+
     with aside(problem) as other:
         records["bar"] = first["cost"] - _margin(first, first)
         if step is not None:
@@ -54,7 +63,7 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
             scaling.record_point(problem)
             # At a stationary point of high order, the curvature that was measured is far too low for its surroundings.
             problem.on_some(~(records["residual"] < _OUT_OF_SCALE) & np.isfinite(records["cost"]), scaling.calibrate)
-        loop.converge(problem)
+        loop.converge(problem, stop_if_strayed)
     last, end = other.records, other.here
     change = last["cost"] - first["cost"]
     way = end.point - anchor.point
