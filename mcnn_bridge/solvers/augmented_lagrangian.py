@@ -26,7 +26,7 @@ from .duals import (
 )
 from .far_move import DRAGGED
 from .loop import Loop
-from .nudging import nudge
+from .nudging import nudge, wake
 from .problem import Problem
 from .records import PAUSES, Exit
 from .review import FIRST_STAGE
@@ -152,6 +152,7 @@ class _Rounds:
         self.anchors.keep_if_feasible(problem)
         # At zeros or ones, the terms may have no gradient or all the same one.
         records["nudged"] = records["budget"] > 0
+        wake(problem)
         problem.on_some(records["nudged"], nudge, True)
         self.anchors.anchor(problem)
         if problem.space.has_flat:

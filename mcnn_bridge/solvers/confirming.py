@@ -14,7 +14,7 @@ import torch
 from . import oversized, scaling
 from .loop import Loop
 from .lost_slope import look_for_a_lost_slope
-from .nudging import nudge_if_free
+from .nudging import nudge_if_free, wake
 from .plateaus import leave_a_plateau
 from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol, rounding
@@ -70,6 +70,8 @@ class Care(enum.Enum):
 def solve(loop: Loop, problem: Problem, care: Care) -> None:
     """Give each problem its final point and exit."""
     records = problem.records
+    if care != Care.RESUMED:
+        wake(problem)
     start, first, first_sizes = problem.here, records.copy(), problem.scale.sizes
     oversized.note_the_start(problem)
     # In single precision a second descent alone stays on about one saddle in a thousand.

@@ -44,6 +44,23 @@ def test_a_delay_in_seconds_from_zero(spacing, dtype):
     close(64 * spacing * (result.x - truth), 0, 1e-3)
 
 
+@pytest.mark.parametrize(
+    "limits", [(), NonlinearConstraint(lambda t, a, *_: a.abs() ** 2, 0, 100)], ids=["free", "slack"]
+)
+def test_a_delay_in_seconds_and_its_gain_from_zero(limits, dtype):
+    carriers, gains = 1e6 * torch.arange(-16, 16), 2 + normal(30, 1, dtype=dtype) / 2
+    delays = (torch.rand_like(gains.real) - 0.5) / 64e6
+
+    def misfit(delay, gain, delays, gains):
+        return (gain * torch.exp(2j * torch.pi * carriers * (delays - delay)) - gains).abs().square().sum(1)
+
+    start, spaces = (0 * delays, 0 * gains), (FREE, ComplexEuclid)
+    result = minimize(misfit, start, spaces, args=(delays, gains), constraints=limits, max_iter=100)
+    assert result.success.all()
+    close(32e6 * (result.x[0] - delays), 0, 1e-4)
+    close(result.x[1], gains, 1e-4)
+
+
 def test_a_lobe_so_narrow_that_it_looks_like_a_kink():
     cost, truth, start = tones(4096, torch.float32)
     result = minimize(cost, start, FREE, args=(truth,))
