@@ -12,21 +12,26 @@ from tests.support import C128, ROOT, close, examples, orthonormality_error
 pytestmark = pytest.mark.cpu_only
 
 
-def torchrun(script, *arguments, cwd=None):
+def run_two_ranks(script, *arguments, cwd=None):
+    """With the environment that torchrun gives them, which itself would take as long to start as they do."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    subprocess.run(
-        [*launch, f"--master-port={port}", script, *arguments], check=True, timeout=180, cwd=cwd, env=environment
-    )
+    shared = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), "OMP_NUM_THREADS": "1"}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+    command = [sys.executable, script, *arguments]
+    processes = [subprocess.Popen(command, cwd=cwd, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
+    try:
+        assert [each.wait(timeout=180) for each in processes] == [0, 0]
+    finally:
+        for each in processes:
+            each.kill()
 
 
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    torchrun(ranks.__file__, folder)
+    run_two_ranks(ranks.__file__, folder)
     return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
 
 
@@ -69,6 +74,6 @@ def test_sharding_is_refused(findings, kind):
 
 def test_the_manual_s_sweep(tmp_path):
     (tmp_path / "sweep.py").write_text(examples(ROOT / "docs/minimize.md")[-1], encoding="utf-8")
-    torchrun("sweep.py", cwd=tmp_path)
+    run_two_ranks("sweep.py", cwd=tmp_path)
     paths = [torch.randn(64, dtype=C128, generator=torch.Generator().manual_seed(n)) for n in range(1001)]
     close(torch.load(tmp_path / "gains.pt"), torch.stack(paths).abs().sum(1) ** 2)
