@@ -22,7 +22,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def seed():
-    torch.manual_seed(0)
+    # torch.manual_seed also takes a stack trace for each kind of device, which would add up to five seconds.
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(0)
     # pymanopt and geoopt's RHMC draw from NumPy's global state.
     np.random.seed(0)
 

@@ -83,9 +83,10 @@ def test_export_with_a_dynamic_batch(case):
     for training in (True, False) if "Batch" in str(case) or "Dropout" in str(case) else (False,):
         batch = ({0: torch.export.Dim("batch")},)
         exported = torch.export.export(model.train(training), (normal(3, *shape, dtype=C64),), dynamic_shapes=batch)
+        module = exported.module()
         for count in (2, 9000 // torch.Size(shape).numel()):
             x = normal(count, *shape, dtype=C64)
-            close(seeded(exported.module(), x), seeded(model, x), 1e-3 if count > 2 else 1e-4)
+            close(seeded(module, x), seeded(model, x), 1e-3 if count > 2 else 1e-4)
 
 
 @every_case

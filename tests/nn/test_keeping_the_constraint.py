@@ -384,8 +384,15 @@ def test_retractions_under_vmap_and_grad():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("kind", [mcnn.ManifoldAdam, mcnn.ManifoldSGD, geoopt.optim.RiemannianAdam])
-@pytest.mark.parametrize("part", ["forward", "step", "whole"])
+@pytest.mark.parametrize(
+    ("kind", "part"),
+    # The optimizer plays no part in the forward pass, and geoopt's step is never compiled.
+    [
+        *[(mcnn.ManifoldAdam, part) for part in ("forward", "step", "whole")],
+        (mcnn.ManifoldSGD, "step"),
+        (geoopt.optim.RiemannianAdam, "whole"),
+    ],
+)
 def test_compiled_training_is_eager_training(build, kind, part):
     torch.compiler.reset()
     models = [build()]

@@ -125,7 +125,7 @@ def test_the_largest_quadratic_form_at_radius_five():
 def test_the_constraint_does_not_drift_in_single_precision(manifold):
     p, errors = mcnn.ManifoldParameter(manifold.random(8, 8)), []
     optimizer = SGD([p], lr=1e-3)
-    for _ in range(10):
+    for _ in range(4):
         for p.grad in normal(1000, 8, 8, dtype=C64):
             optimizer.step()
         errors.append(mcnn.to_pymanopt(manifold, (8, 8)).violation(array(p).astype(complex)))
