@@ -13,6 +13,7 @@ import numpy as np
 from . import confirming, oversized, scaling
 from .anchors import Anchors
 from .confirming import Care
+from .dormant import wake
 from .duals import (
     GROWTH,
     LEVEL_GROWTH,
@@ -26,7 +27,7 @@ from .duals import (
 )
 from .far_move import DRAGGED
 from .loop import Loop
-from .nudging import nudge, wake
+from .nudging import nudge
 from .problem import Problem
 from .records import PAUSES, Exit
 from .review import FIRST_STAGE

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from . import oversized, scaling
+from .dormant import wake
 from .loop import Loop
 from .lost_slope import look_for_a_lost_slope
-from .nudging import nudge_if_free, wake
+from .nudging import nudge_if_free
 from .plateaus import leave_a_plateau
 from .problem import Iterate, Problem
 from .records import Exit, Verdict, meets_gtol, rounding

@@ -14,23 +14,6 @@ _SHARE, _DIRECTION = 1e-2, 9
 _CUTS = {torch.float32: 3, torch.float64: 5}
 
 
-def wake(problem: Problem) -> None:
-    """Give a size to factors at the origin that the cost ignores until others leave it, as the delay of no gain."""
-
-    def move_the_others(problem: Problem, first: np.ndarray) -> None:
-        _try(problem, first / np.maximum(problem.scale.sizes, 1), _CUTS[problem.space.real])
-        scaling.start_scale(problem)
-
-    if len(problem.space.widths) > 1:
-        here, allowed = problem.here, problem.records["max_iter"] > 0
-        at_origin, sloped = (
-            scaling.lengths(problem, here.point) == 0,
-            scaling.steepness(problem, here.gradient, here.vector) > 0,
-        )
-        first = at_origin & sloped
-        problem.on_some(allowed & first.any(-1) & (at_origin & ~sloped).any(-1), move_the_others, first)
-
-
 def nudge_if_free(problem: Problem) -> None:
     """Move each start that is so far from stationary that this costs nothing."""
     records, near = problem.records, scaling.probe_nearby(problem, _DIRECTION, _SHARE * problem.scale.sizes)

@@ -61,6 +61,26 @@ def test_a_delay_in_seconds_and_its_gain_from_zero(limits, dtype):
     close(result.x[1], gains, 1e-4)
 
 
+def pulses(count, real):
+    """The misfit of a pulse above a level, and each one's true height, position and level."""
+    times, truth = torch.linspace(-0.5, 0.5, 30, dtype=real), torch.rand(count, 3, 1).to(real)
+    truth[:, 0], truth[:, 1] = 0.5 + truth[:, 0], 0.4 * truth[:, 1] - 0.2
+
+    def shape(height, position, level):
+        return height * torch.exp(-(((times - position) / 0.15) ** 2) / 2) + level
+
+    return lambda *given: shape(*given[:3]) - shape(*given[3].unbind(1)), truth
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "trust-regions"])
+def test_a_pulse_from_zero_stays_in_its_window(method, dtype):
+    misfit, truth = pulses(50, dtype.to_real())
+    start = (0 * truth).unbind(1)
+    result = minimize(lambda *x: misfit(*x).square().sum(1), start, (FREE,) * 3, args=(truth,), method=method)
+    assert result.success.all()
+    close(torch.stack(result.x, 1), truth, 1e-4)
+
+
 def test_a_lobe_so_narrow_that_it_looks_like_a_kink():
     cost, truth, start = tones(4096, torch.float32)
     result = minimize(cost, start, FREE, args=(truth,))
