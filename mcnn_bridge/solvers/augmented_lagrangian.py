@@ -153,6 +153,8 @@ class _Rounds:
         self.anchors.keep_if_feasible(problem)
         # At zeros or ones, the terms may have no gradient or all the same one.
         records["nudged"] = records["budget"] > 0
+        if self.costs > 1:
+            problem.on_some((scaling.lengths(problem, problem.here.point) == 0).any(-1), self._follow_the_largest)
         wake(problem)
         problem.on_some(records["nudged"], nudge, True)
         self.anchors.anchor(problem)
@@ -162,6 +164,14 @@ class _Rounds:
         self.duals["first"][numbers, self.costs :] = on_host(problem.here.terms)[:, self.costs :]
         self._start_round(problem)
         oversized.note_the_start(problem)
+
+    def _follow_the_largest(self, problem: Problem) -> None:
+        """The slopes of ±r cancel in their mean. The origin would then pass for stationary, and get a rough nudge."""
+        terms = on_host(problem.here.terms)
+        largest = np.arange(terms.shape[1]) == terms[:, : self.costs].argmax(1)[:, None]
+        problem.merit = problem.weighted(1.0 * largest).merit
+        problem.here = problem.probe(problem.here.point)
+        scaling.start_scale(problem)
 
     def _equilibrate(self, problem: Problem) -> None:
         """Give the entries their units from all the terms at once, since the merit shows only the active ones."""

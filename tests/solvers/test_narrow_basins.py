@@ -81,6 +81,18 @@ def test_a_pulse_from_zero_stays_in_its_window(method, dtype):
     close(torch.stack(result.x, 1), truth, 1e-4)
 
 
+def test_the_worst_misfit_of_a_pulse_from_zero(dtype):
+    misfit, truth = pulses(30, dtype.to_real())
+    truth[:, 2] = 0
+
+    def costs(height, position, truth):
+        return torch.cat([errors := misfit(height, position, 0, truth), -errors], 1)
+
+    result = minimax(costs, (0 * truth[:, :2]).unbind(1), (FREE, FREE), args=(truth,), max_iter=400)
+    assert result.success.all()
+    close(torch.stack(result.x, 1), truth[:, :2], 1e-4)
+
+
 def test_a_lobe_so_narrow_that_it_looks_like_a_kink():
     cost, truth, start = tones(4096, torch.float32)
     result = minimize(cost, start, FREE, args=(truth,))
