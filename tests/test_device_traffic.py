@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 import mcnn_bridge as mcnn
 from mcnn_bridge.solvers import METHODS, trust_regions
@@ -23,8 +24,7 @@ class Traffic(TorchFunctionMode):
         self.events = []
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        name, given = func.__name__, (*args, *(kwargs or {}).values())
-        leaves = [part for each in given for part in (each if isinstance(each, tuple | list) else [each])]
+        name, leaves = func.__name__, tree_leaves((args, kwargs))
         masks = name == "__getitem__" and any(getattr(each, "dtype", None) == torch.bool for each in leaves[1:])
         if name in READS or masks or (name == "where" and len(args) == 1):
             self.events.append("read")
@@ -53,12 +53,10 @@ MANIFOLDS = [
     mcnn.ComplexStiefel("qr"),
     mcnn.ComplexGrassmann(),
 ]
-# The other methods use no operation of a manifold that these two do not.
-CASES = [*itertools.product(MANIFOLDS, ["lbfgs", "trust-regions"])]
-CASES += [(MANIFOLDS[2], each) for each in METHODS if each not in ("lbfgs", "trust-regions")]
 
 
-@pytest.mark.parametrize(("manifold", "method"), CASES, ids=str)
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("manifold", MANIFOLDS, ids=repr)
 def test_a_trial_or_inner_step_reads_once_and_uploads_once(manifold, method, traffic, monkeypatch):
     def cost(x, a):
         traffic.events.append("cost")
