@@ -49,12 +49,13 @@ def descend_again(problem: Problem, loop: Loop, step: Row | None) -> Row:
     """Descend from a step away, keep the end if it is lower, and set the verdict. Return the way to the end."""
     records = problem.records
     first, anchor = records.copy(), problem.here
-    leash = _LEASH * problem.scale.sizes + (0 if step is None else 3 * scaling.lengths(problem, step))
 
     def stop_if_strayed(problem: Problem, _: Loop) -> None:
         """Far away and still higher, it has left the basin, and might follow another valley for ever."""
-        strayed = (scaling.lengths(other, problem.here.point - anchor.point) > leash).any(-1)
-        records["exit"][strayed & (records["bar"] < np.inf) & (records["exit"] == Exit.RUNNING)] = Exit.NO_PROGRESS
+        if (higher := (records["bar"] < np.inf) & (records["exit"] == Exit.RUNNING)).any():
+            leash = _LEASH * other.scale.sizes + (0 if step is None else 3 * scaling.lengths(other, step))
+            strayed = (scaling.lengths(other, problem.here.point - anchor.point) > leash).any(-1)
+            records["exit"][higher & strayed] = Exit.NO_PROGRESS
 
     with aside(problem) as other:
         records["bar"] = first["cost"] - _margin(first, first)
