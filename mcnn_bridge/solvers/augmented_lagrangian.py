@@ -154,7 +154,7 @@ class _Rounds:
         # At zeros or ones, the terms may have no gradient or all the same one.
         records["nudged"] = records["budget"] > 0
         if self.costs > 1:
-            problem.on_some((scaling.lengths(problem, problem.here.point) == 0).any(-1), self._follow_the_largest)
+            problem.on_some(np.asarray(scaling.is_zero(problem).any(-1)), self._follow_the_largest)
         wake(problem)
         problem.on_some(records["nudged"], nudge, True)
         self.anchors.anchor(problem)

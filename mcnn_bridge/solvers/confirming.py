@@ -128,21 +128,21 @@ def _confirm_all(problem: Problem, loop: Loop, care: Care, reach: float) -> None
     enough &= (care == Care.OWN_TOLERANCE) & records["nudged"] & (records["exit"] == Exit.TOLERANCE)
     records["doubts"] = ~enough & (care != Care.NONE)
     # Units from the way here, as from beside a pole, may freeze an entry, and keep the move from showing it.
-    if (measured := _is_stationary(problem) & (records["doubts"] > 0) & records["equilibrated"]).any():
+    if (measured := _is_doubted(problem) & records["equilibrated"]).any():
         problem.on_some(measured & on_host((problem.scale.entries != 1).any(-1)), _renew_units, loop)
     # Near an exact fit the costs of two ends prove nothing, so the ends must be accurate enough to coincide.
     accurate = RETURNED[problem.space.real] * reach / 4
-    blurred = _is_stationary(problem) & (records["doubts"] > 0) & (bound > abs(records["cost"]))
+    blurred = _is_doubted(problem) & (bound > abs(records["cost"]))
     blurred &= records["tol"] > accurate
     records["tol"][blurred] = accurate
     problem.on_some(blurred, _polish, loop)
     checked, noticeable = ~meets_gtol(records) & (care != Care.NONE), np.maximum(_NOTICEABLE, records["tol"])
     for number in range(_ROUNDS):
-        if not (doubted := _is_stationary(problem) & (records["doubts"] > 0)).any():
+        if not (doubted := _is_doubted(problem)).any():
             break
         problem.on_some(doubted, _confirm, loop, number)
     else:
-        records["exit"][_is_stationary(problem) & (records["doubts"] > 0)] = Exit.UNRESOLVED
+        records["exit"][_is_doubted(problem)] = Exit.UNRESOLVED
     problem.on_some(_is_stationary(problem) & checked, look_for_a_lost_slope, noticeable * abs(records["cost"]))
 
 
@@ -177,6 +177,10 @@ def _name_a_kink(problem: Problem) -> None:
 
 def _is_stationary(problem: Problem) -> np.ndarray:
     return (problem.records["exit"] == Exit.TOLERANCE) | (problem.records["exit"] == Exit.ROUNDING)
+
+
+def _is_doubted(problem: Problem) -> np.ndarray:
+    return _is_stationary(problem) & (problem.records["doubts"] > 0)
 
 
 def _descend_from(problem: Problem, loop: Loop, start: Iterate) -> None:

@@ -10,7 +10,7 @@ from .rows import beside, dot, finite, on_host
 def wake(problem: Problem) -> None:
     """Fit the other factors at the origin along their gradient, and measure the scale there."""
     if len(problem.space.widths) > 1:
-        at_origin, sloped = scaling.lengths(problem, problem.here.point) == 0, _is_sloped(problem, problem.here)
+        at_origin, sloped = scaling.is_zero(problem), _is_sloped(problem, problem.here)
         first, dormant = at_origin & sloped, at_origin & ~sloped
         problem.on_some(first.any(-1) & dormant.any(-1) & (problem.records["max_iter"] > 0), _fit, first, dormant)
 

@@ -28,21 +28,19 @@ def nudge(problem: Problem, gently: bool = False) -> None:
     From the origin it is Newton's step, but at most 1: a logarithm's nearly straight cost would make that hundreds.
     If `gently`, each factor's move is cut until it costs nothing, unless the start is a stationary origin.
     """
-    at_origin, cuts = scaling.lengths(problem, problem.here.point) == 0, _CUTS[problem.space.real] * gently
+    at_origin, cuts = scaling.is_zero(problem), _CUTS[problem.space.real] * gently
     # These go first, since until then the cost may ignore the others, as it does the frequency of no amplitude.
     shares, sloped = at_origin / np.maximum(problem.scale.sizes, 1), problem.records["residual"] > 0
     problem.on_some(at_origin.any(-1) & sloped, _try, shares, cuts)
     problem.on_some(at_origin.any(-1) & ~sloped, _try, shares, 0)
-    problem.on_some(~at_origin.all(-1), _try, _SHARE * ~at_origin, cuts)
+    problem.on_some(np.asarray(~at_origin.all(-1)), _try, _SHARE * ~at_origin, cuts)
 
 
 def _try(problem: Problem, shares: np.ndarray, cuts: int) -> None:
     records, here, lengths = problem.records, problem.here, shares * problem.scale.sizes
     step = scaling.random_step(problem, _DIRECTION, lengths)
     # Uphill from the origin, a move could turn a basin into a ridge, as an amplitude of the wrong sign does.
-    uphill = (on_host(dot(here.gradient, step)) > 0) & (scaling.lengths(problem, here.point) == 0).any(
-        -1, keepdims=True
-    )
+    uphill = (on_host(dot(here.gradient, step)) > 0) & scaling.is_zero(problem).any(-1, keepdims=True)
     near = problem.probe(problem.space.retract(here.point, step * beside(step, 1.0 - 2 * uphill)))
     slopes = scaling.steepness(problem, here.gradient, here.vector)
     too_long = scaling.steepness(problem, near.gradient - here.gradient, near.vector - here.vector) > slopes / 2

@@ -28,6 +28,11 @@ def lengths(problem: Problem, vector: Row, covector: Row | None = None) -> np.nd
     return problem.space.norms(covector / problem.scale.entries, vector / problem.scale.entries)
 
 
+def is_zero(problem: Problem) -> np.ndarray:
+    """Which factors are exactly at the origin."""
+    return lengths(problem, problem.here.point) == 0
+
+
 def steepness(problem: Problem, covector: Row, vector: Row) -> np.ndarray:
     """The same for a gradient."""
     return problem.space.norms(covector * problem.scale.entries, vector * problem.scale.entries)
